@@ -1,0 +1,1 @@
+"""Mathematics on NumPy arrays. Nothing here knows about Dask or xarray."""

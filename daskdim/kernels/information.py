@@ -1,0 +1,168 @@
+"""The nnDIM estimate of the information matrix, and the basis that follows from it.
+
+Both estimators add up all pairs within groups of a query's neighbours: the robust one has one group
+of all neighbours, the paper's a group for each consecutive pair. A group's outer products are
+W * sum(w u u') - t t', where t = sum(w u), and both sums can be taken a block of rows at a time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from daskdim.kernels.rows import Array, Sized, tiles
+from daskdim.kernels.spectrum import Spectrum, falling_eigh
+
+Estimator = Literal["robust", "paper"]
+
+
+def default_neighbours(n_rows: int, n_features: int, estimator: Estimator) -> int:
+    count = int(np.ceil(2 * np.log(n_rows)))
+    if estimator == "robust" and n_features <= 5:  # in few dimensions, near pairs are mostly noise
+        count = max(count, min(300, n_rows // 100))
+    return count
+
+
+def distance_floor(furthest: Array, trace: float) -> float:
+    """The squared distance below which a neighbour fades out, from each query's furthest neighbour."""
+    furthest = furthest[np.isfinite(furthest)]
+    for least in (1e-6 * trace, 0):
+        if (furthest > least).any():
+            return float(np.median(furthest[furthest > least])) / 16
+    return 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class InformationSum(Sized):
+    """Weighted sums over pairs: of outer products, of the multiples of the identity, and of 1."""
+
+    outer: Array
+    identity: float
+    weight: float
+
+    @staticmethod
+    def merge(parts: Sequence[InformationSum]) -> InformationSum:
+        return InformationSum(
+            np.sum([part.outer for part in parts], axis=0),
+            sum(part.identity for part in parts),
+            sum(part.weight for part in parts),
+        )
+
+    def estimate(self, n_features: int) -> Array:
+        if self.weight <= 0:
+            raise ValueError(
+                "Every row's nearest neighbours are copies of it, so they show no direction. "
+                "Raise n_neighbors above the number of copies, remove repeated rows, or use method='pca'."
+            )
+        total = self.identity * np.eye(len(self.outer)) - n_features * self.outer
+        return total * (n_features / 2 / self.weight)
+
+
+@dataclass(frozen=True, eq=False)
+class EdgeSum(Sized):
+    """The share of some rows in sum(W w u u'), and in the vectors t of the `groups` that they are in."""
+
+    outer: Array
+    groups: Array
+    pulls: Array
+
+    @staticmethod
+    def merge(parts: Sequence[EdgeSum]) -> EdgeSum:
+        groups = np.unique(np.concatenate([part.groups for part in parts]))
+        pulls = np.zeros((len(groups), parts[0].pulls.shape[1]))
+        for part in parts:
+            pulls[np.searchsorted(groups, part.groups)] += part.pulls
+        return EdgeSum(np.sum([part.outer for part in parts], axis=0), groups, pulls)
+
+
+@dataclass(frozen=True, eq=False)
+class Edges(Sized):
+    """The neighbours `targets` (groups, members) of the rows `queries`, with their weights w."""
+
+    queries: Array
+    targets: Array
+    closeness: Array
+    group_weights: Array
+    identity: float
+    weight: float
+
+    @staticmethod
+    def of(
+        queries: Array, weights: Array, distances: Array, targets: Array, estimator: Estimator, floor: float
+    ) -> Edges:
+        """From squared `distances` (q, k + 1) in rising order. An infinite one marks no neighbour."""
+        distances = distances.astype(float)
+        count = distances.shape[1]
+        if estimator == "paper":
+            first = np.arange(max((count - 1) // 2, 1) - 1, count - 1)
+            members = np.column_stack([first, first + 1])
+            distances, targets = distances[:, members].reshape(-1, 2), targets[:, members].reshape(-1, 2)
+            weights, floor = np.repeat(weights, len(members)), 0.0
+        bounded = np.maximum(distances, floor)
+        closeness = np.divide(1, bounded, out=np.zeros_like(bounded), where=bounded > 0)
+        trust = np.multiply(distances, closeness, out=np.zeros_like(bounded), where=closeness > 0)
+        total_trust = trust.sum(axis=1)
+        identity = total_trust * closeness.sum(axis=1) - np.vecdot(trust, closeness)
+        pairs = (total_trust**2 - np.vecdot(trust, trust)) / 2
+        return Edges(queries, targets, closeness, weights, float(weights @ identity), float(weights @ pairs))
+
+    def add_up(self, rows: Array, edges: Array, ends: Array) -> EdgeSum:
+        """Sum over the `edges` (rising indices into the flattened targets), which end at `rows[ends]`."""
+        from scipy.sparse import csr_array
+
+        width, members = rows.shape[1], self.targets.shape[1]
+        groups = edges // members
+        closeness = self.closeness.ravel()[edges]
+        roots = np.sqrt(closeness * (self.group_weights * self.closeness.sum(axis=1))[groups])
+        # The steps are multiplied by `roots` in place, so their share in t is divided by it.
+        shares = np.divide(closeness, roots, out=np.zeros_like(roots), where=roots > 0).astype(rows.dtype)
+        starts = np.flatnonzero(np.diff(groups, prepend=-1, append=-1))
+        owners, roots = groups // (len(self.targets) // len(self.queries)), roots.astype(rows.dtype)
+        outer, pulls = np.zeros((width, width)), np.empty((max(len(starts) - 1, 0), width))
+        per_group = max(1, len(edges) // max(len(pulls), 1))
+        for tile in tiles(len(pulls), per_group * width, elements=1 << 18, least=2048 // per_group + 1):
+            bounds = starts[tile.start : tile.stop + 1]
+            span = slice(bounds[0], bounds[-1])
+            steps = rows.take(ends[span], axis=0)
+            steps -= self.queries.take(owners[span], axis=0)
+            steps *= roots[span, None]
+            outer += steps.T @ steps
+            pulls[tile] = csr_array((shares[span], np.arange(len(steps)), bounds - bounds[0])) @ steps
+        return EdgeSum(outer, groups[starts[:-1]], pulls)
+
+    def total(self, edge_sum: EdgeSum) -> InformationSum:
+        """Complete the sum over all edges."""
+        pulls = edge_sum.pulls * np.sqrt(self.group_weights[edge_sum.groups, None])
+        return InformationSum(edge_sum.outer - pulls.T @ pulls, self.identity, self.weight)
+
+
+def principal_range(spectrum: Spectrum) -> tuple[Array, Array]:
+    """The eigenvalues and axes of the directions that a projection may use."""
+    kept = spectrum.eigenvalues > 1e-10 * spectrum.eigenvalues[0]
+    return spectrum.eigenvalues[kept], spectrum.axes[:, kept]
+
+
+def informative_axes(information: Array, spectrum: Spectrum, n_features: int) -> tuple[Array, Array]:
+    """The eigenvalues of (adjusted information x covariance), and the orthonormal basis nearest its axes."""
+    variances, axes = principal_range(spectrum)
+    levels, vectors = np.linalg.eigh(axes.T @ information @ axes)
+    # Among tied levels any basis is an eigenbasis. Only one of them does not depend on LAPACK's mood.
+    breaks = np.flatnonzero(np.diff(levels) >= 1e-9 * np.abs(levels).max()) + 1
+    for tied in np.split(np.arange(len(levels)), breaks):
+        if len(tied) > 1:
+            group = vectors[:, tied]
+            vectors[:, tied] = group @ np.linalg.eigh(group.T * variances @ group)[1]
+    gaussian_levels = 1 / (variances @ vectors**2 + 1e-7 * spectrum.trace / n_features)
+    root = vectors * np.sqrt(np.maximum(levels, gaussian_levels))
+    eigenvalues, rotation = falling_eigh(root.T * variances @ root)
+    directions = root @ rotation
+    left, _, right = np.linalg.svd(directions / np.linalg.norm(directions, axis=0))
+    return eigenvalues, axes @ (left @ right)
+
+
+def overlap(first: Array, second: Array) -> float:
+    """The mean squared cosine of the principal angles between two orthonormal bases."""
+    return float(np.sum((first.T @ second) ** 2) / first.shape[1])

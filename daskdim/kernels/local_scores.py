@@ -1,0 +1,93 @@
+"""Outlier scores from the nearest fitted rows: their distances ("knn") or relative densities ("slof")."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from daskdim.kernels.rows import Array, Rows, Sized
+from daskdim.kernels.search.exact import ExactIndex, Index, Neighbours
+from daskdim.kernels.spectrum import Spectrum
+
+EXACT_ROWS = 10_000
+RECALL = 0.99
+
+
+@dataclass(frozen=True, eq=False)
+class LocalScore(Sized):
+    """Scores by the `k` nearest rows of `reference`, found in cells if there are `centres`.
+
+    For "slof", `radii` (n, k) has each reference row's distances to its own neighbours. A distance
+    below `tiny` counts as the `typical` one of its rank, so that repeated rows have a finite density.
+    """
+
+    reference: Array
+    k: int
+    axes: Array | None = None
+    centres: Array | None = None
+    reach: float = 1.0
+    radii: Array | None = None
+    typical: Array | None = None
+    tiny: float = 0.0
+
+    tile_elements: ClassVar[int] = 1 << 21
+
+    @staticmethod
+    def fit(sample: Array, spectrum: Spectrum, k: int) -> tuple[LocalScore, float]:
+        """The "knn" score of a uniform sample in random order, and the recall of its search."""
+        if len(sample) <= EXACT_ROWS:
+            return LocalScore(sample, k), 1.0
+        from daskdim.kernels.search.cells import CellIndex, Cells, cell_count
+
+        cells = Cells.fit(sample, spectrum, cell_count(len(sample), len(sample), len(sample)))
+        rows = Rows(sample.astype(np.float32), np.arange(len(sample)))
+        homes = cells.homes(rows.values)
+        index, recall = CellIndex.of(cells, rows, k + 1, homes).calibrated(rows, k, k, RECALL, len(rows))
+        return LocalScore(
+            rows.values[np.argsort(homes, kind="stable")], k, cells.axes, cells.centres, index.cells.reach
+        ), recall
+
+    def relative_to(self, radii: Array, trace: float) -> LocalScore:
+        """The "slof" score, given `distances` of the reference rows."""
+        tiny = 1e-6 * float(np.sqrt(trace))
+        typical = np.array([np.median(rank[rank > tiny]) if rank.max() > tiny else np.sqrt(trace) for rank in radii.T])
+        model = replace(self, radii=np.where(radii > tiny, radii, typical), typical=typical, tiny=tiny)
+        vars(model)["_index"] = self._index
+        return model
+
+    def __call__(self, coordinates: Array) -> Array:
+        found = self._search(coordinates)
+        distances = np.sqrt(found.distances)
+        if self.radii is None or self.typical is None:
+            return distances.sum(axis=1)
+        distances = np.where(distances > self.tiny, distances, self.typical)
+        scores = np.zeros(len(distances))
+        for rank in range(self.k):
+            densities = 1 / self.radii[found.targets[:, : rank + 1], rank]
+            scores += distances[:, rank] * densities.mean(axis=1)
+        return scores / self.k
+
+    def distances(self, coordinates: Array) -> Array:
+        return np.sqrt(self._search(coordinates).distances)
+
+    def precision(self, dtype: np.dtype) -> np.dtype:
+        return np.dtype(float)
+
+    def _search(self, coordinates: Array) -> Neighbours:
+        """The k nearest, after one at distance zero: a fitted row is not its own neighbour."""
+        values = coordinates.astype(self.reference.dtype, copy=False)
+        found = self._index.search(Rows(values, np.full(len(values), -1)), self.k + 1)
+        itself = found.distances[:, :1] <= 1e-13 * np.vecdot(values, values)[:, None]
+        return Neighbours(*(np.where(itself, part[:, 1:], part[:, :-1]) for part in (found.distances, found.targets)))
+
+    @cached_property
+    def _index(self) -> Index:
+        rows = Rows(self.reference, np.arange(len(self.reference)))
+        if self.axes is None or self.centres is None:
+            return ExactIndex(rows)
+        from daskdim.kernels.search.cells import CellIndex, Cells
+
+        return CellIndex.of(Cells(self.axes, self.centres, self.reach), rows, self.k + 1)

@@ -1,0 +1,53 @@
+"""Scores under a quadratic distance."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from daskdim.kernels.frame import Frame
+from daskdim.kernels.rows import TILE_ELEMENTS, Array, Sized
+from daskdim.kernels.spectrum import Spectrum
+
+
+@dataclass(frozen=True, eq=False)
+class Quadratic(Sized):
+    """The sum of `weights` times the squared coordinates along the spectrum's axes."""
+
+    spectrum: Spectrum
+    weights: Array
+
+    tile_elements: ClassVar[int] = TILE_ELEMENTS
+
+    def __call__(self, coordinates: Array) -> Array:
+        turned = coordinates @ (self._narrow_root if coordinates.dtype == np.float32 else self.root)
+        return np.vecdot(turned, turned)
+
+    def precision(self, dtype: np.dtype) -> np.dtype:
+        """float32 for float32 rows, unless its rounding along the major axes would show in the score."""
+        eigenvalues = self.spectrum.eigenvalues
+        mild = self.weights.max() * eigenvalues.sum() < 1e5 * (self.weights @ eigenvalues)
+        return dtype if mild and 1e-20 < eigenvalues[0] < 1e20 else np.dtype(float)
+
+    def contributions(self, frame: Frame, scaled: Array) -> Array:
+        """Splits the score x'Ax of standardised features x into the terms x_j (Ax)_j."""
+        if frame.basis is None:
+            return frame.spread(scaled * (scaled @ self.matrix))
+        inside = (scaled @ frame.basis * (self.weights[:-1] - self.weights[-1])) @ frame.basis.T
+        return frame.spread(scaled * (inside + self.weights[-1] * scaled))
+
+    @cached_property
+    def root(self) -> Array:
+        """R with score = |x R|^2, so that no score is negative."""
+        return self.spectrum.axes * np.sqrt(self.weights)
+
+    @cached_property
+    def _narrow_root(self) -> Array:
+        return self.root.astype(np.float32)
+
+    @cached_property
+    def matrix(self) -> Array:
+        return self.root @ self.root.T

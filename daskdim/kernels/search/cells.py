@@ -1,0 +1,225 @@
+"""Approximate neighbours from the k-means cells around each query.
+
+A query visits its own cell, and each cell whose wall is within `reach` times its search radius.
+A reach of 1 misses nothing. In many dimensions a far smaller one finds most neighbours, so it is
+chosen from the recall measured on a sample.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+
+import numpy as np
+
+from daskdim.kernels.rows import Array, Rows, Sized, tiles
+from daskdim.kernels.search.compiled import merge_lists, scan_cells
+from daskdim.kernels.search.exact import Neighbours, first_of_copies
+from daskdim.kernels.spectrum import Spectrum
+
+AUDIT_ROWS = 512  # rows of the sample on which recall is measured; the centres never see them
+CHEAP_WORK = 2e10  # multiplications that take a fraction of a second, and so are not worth saving
+
+
+@dataclass(frozen=True, eq=False)
+class Lists(Sized):
+    """For each cell c, the indices `entries[starts[c]:starts[c + 1]]`."""
+
+    entries: Array
+    starts: Array
+
+    @staticmethod
+    def of(cells: Array, entries: Array, count: int) -> Lists:
+        order = np.argsort(cells.astype(np.uint16), kind="stable")  # 16 bits: a radix sort
+        return Lists(entries[order].astype(np.int32), np.append(0, np.bincount(cells, minlength=count).cumsum()))
+
+
+@dataclass(frozen=True, eq=False)
+class Cells(Sized):
+    """The cells around `centres` (c, m), which lie in the span of the leading `axes` (p, m)."""
+
+    axes: Array
+    centres: Array
+    reach: float = 1.0
+
+    @staticmethod
+    def fit(sample: Array, spectrum: Spectrum, count: int) -> Cells:
+        """A few rounds of k-means on a sample in random order, in float64 so that it is repeatable."""
+        shares = np.cumsum(spectrum.eigenvalues) / spectrum.eigenvalues.sum()
+        leading = int(np.clip(np.searchsorted(shares, 0.95) + 1, 16, 64))
+        axes = spectrum.axes[:, : min(leading, spectrum.rank)]
+        points = sample[AUDIT_ROWS if len(sample) > 2 * AUDIT_ROWS else 0 :][: 48 * count] @ axes
+        cells = Cells(np.eye(axes.shape[1]), points[:count])
+        for _ in range(6):
+            homes = cells.homes(points)
+            sizes = np.bincount(homes)
+            sums = np.column_stack([np.bincount(homes, column) for column in points.T])
+            cells = Cells(cells.axes, sums[sizes > 0] / sizes[sizes > 0, None])
+        return Cells(axes, cells.centres)
+
+    def __len__(self) -> int:
+        return len(self.centres)
+
+    def homes(self, values: Array) -> Array:
+        """The cell that each row lies in."""
+        homes = np.empty(len(values), np.intp)
+        for tile, ranks in self._ranks(values):
+            ranks.argmin(axis=1, out=homes[tile])
+        return homes
+
+    def walls(self, values: Array, homes: Array) -> Iterator[tuple[slice, Array]]:
+        """In tiles, the distance from each row to the wall between its home and each cell."""
+        for tile, ranks in self._ranks(values):
+            ranks -= ranks[np.arange(len(ranks)), homes[tile], None]
+            ranks *= self._inverse_gaps[homes[tile]]
+            yield tile, ranks
+
+    def visits(self, values: Array, homes: Array, radii: Array, *, at_home: bool) -> Lists:
+        """The rows that visit each cell, given their squared search `radii`."""
+        limits = self.reach * np.sqrt(radii) * 1.001
+        pairs = [np.empty(0, np.intp)]
+        for tile, walls in self.walls(values, homes):
+            near = walls <= limits[tile, None]
+            near[np.arange(len(near)), homes[tile]] = at_home
+            pairs.append(np.flatnonzero(near) + tile.start * len(self))
+        visitors, cells = np.divmod(np.concatenate(pairs), len(self))
+        return Lists.of(cells, visitors, len(self))
+
+    def _ranks(self, values: Array) -> Iterator[tuple[slice, Array]]:
+        """In tiles, half the squared distance to each centre, less a constant for each row."""
+        axes = self.axes.astype(values.dtype)
+        targets = np.vstack([-self.centres.T, np.vecdot(self.centres, self.centres) / 2]).astype(values.dtype)
+        for tile in tiles(len(values), len(self), least=256):
+            points = np.ones((tile.stop - tile.start, len(targets)), values.dtype)
+            np.matmul(values[tile], axes, out=points[:, :-1])
+            yield tile, points @ targets
+
+    @cached_property
+    def _inverse_gaps(self) -> Array:
+        from scipy.spatial.distance import cdist
+
+        gaps = cdist(self.centres, self.centres)
+        return np.divide(1, gaps, out=np.zeros_like(gaps), where=gaps > 1e-30).astype(np.float32)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {"axes": self.axes, "centres": self.centres, "reach": self.reach}  # without the large cache
+
+
+@dataclass(frozen=True, eq=False)
+class CellIndex(Sized):
+    """float32 `rows`, listed by the cell that they lie in."""
+
+    cells: Cells
+    rows: Rows
+    members: Lists
+
+    @staticmethod
+    def of(cells: Cells, rows: Rows, k: int, homes: Array | None = None) -> CellIndex:
+        """An index for searches of up to `k` neighbours."""
+        homes = cells.homes(rows.values) if homes is None else homes
+        kept = np.ones(len(rows), bool)
+        crowded = np.bincount(homes, minlength=len(cells)) > max(1024, len(rows) // 32, 8 * len(rows) // len(cells))
+        if crowded.any():
+            suspects = np.flatnonzero(crowded[homes])
+            kept[suspects] = first_of_copies(rows.take(suspects), k + 1)
+        return CellIndex(cells, rows, Lists.of(homes[kept], np.flatnonzero(kept), len(cells)))
+
+    def search(self, queries: Rows, k: int) -> Neighbours:
+        homes, found = self.search_homes(queries, k)
+        visits = self.cells.visits(queries.values, homes, found.distances[:, -1], at_home=False)
+        return self.scan(queries, visits, found)
+
+    def search_homes(self, queries: Rows, k: int) -> tuple[Array, Neighbours]:
+        """Each query's cell and its neighbours there. The k-th of them sets its search radius."""
+        homes = self.cells.homes(queries.values)
+        visits = Lists.of(homes, np.arange(len(queries)), len(self.cells))
+        return homes, self.scan(queries, visits, Neighbours.none(len(queries), k, np.dtype(np.float32)))
+
+    def scan(self, queries: Rows, visits: Lists, found: Neighbours, bounds: Array | None = None) -> Neighbours:
+        """Improve `found`, in place, with the rows of the cells visited."""
+        bounds = np.full(len(queries), np.inf, np.float32) if bounds is None else bounds
+        inputs = (
+            *(self.rows.values, self.rows.positions, self.members.entries, self.members.starts),
+            *(queries.values, queries.positions, visits.entries, visits.starts, bounds),
+        )
+        scan_cells(*map(_read_only, inputs), found.distances, found.targets)
+        return found
+
+    def calibrated(self, sample: Rows, k: int, k_true: int, wanted: float, load: float) -> tuple[CellIndex, float]:
+        """The index with a reach that finds the share `wanted` of the `k_true` nearest, and that recall.
+
+        The radius comes from `k` neighbours. In the job, each row of this index stands for `load` pairs of a
+        query and a row.
+        """
+        audit = sample.take(slice(AUDIT_ROWS))
+        truth = replace(self, cells=replace(self.cells, reach=1.0)).search(audit, k_true)
+        homes, near = self.search_homes(audit, k)
+        walls = np.concatenate([walls for _, walls in self.cells.walls(audit.values, homes)])
+        needs = np.clip(walls / np.maximum(np.sqrt(near.distances[:, -1:]), 1e-30), 0, 1)
+        true_cells = self.cells.homes(self.rows.values[truth.targets.ravel()]).reshape(truth.targets.shape)
+        needed = np.take_along_axis(needs, true_cells, axis=1)
+        sizes = np.diff(self.members.starts) * load * (audit.values.shape[1] + 16)
+
+        def work(reach: float) -> float:
+            return float(np.mean(needs < reach, axis=0) @ sizes)
+
+        least = max(float(np.quantile(needed, wanted)), 1e-3)
+        affordable = max(CHEAP_WORK, 1.1 * work(least))
+        reach = next((r for r in np.geomspace(1, least, 12)[:-1] if work(r) <= affordable), least)
+        return replace(self, cells=replace(self.cells, reach=float(reach))), float(np.mean(needed <= reach))
+
+
+@dataclass(frozen=True, eq=False)
+class CellProbes(Sized):
+    """Queries that wait for blocks of rows: the cells that they visit, and how far they look."""
+
+    cells: Cells
+    queries: Rows
+    visits: Lists
+    bounds: Array
+    k: int
+
+    @staticmethod
+    def of(cells: Cells, sample: Rows, queries: Rows, k: int, n_rows: int, wanted: float) -> tuple[CellProbes, float]:
+        """Plan the search of `n_rows` from a `sample` of them. Also gives the recall on that sample."""
+        from scipy.special import bdtrc
+
+        # Few of a query's k nearest are in the sample, so its next one there almost surely lies beyond them.
+        share = len(sample) / n_rows
+        beyond = int(np.argmax(bdtrc(np.arange(k + 1), k, share) < 0.003)) + 1
+        beyond = min(max(beyond, 2), k)
+        index, recall = CellIndex.of(cells, sample, k).calibrated(
+            sample, beyond, max(1, round(k * share)), wanted, len(queries) / share
+        )
+        homes, found = index.search_homes(queries, beyond)
+        visits = index.cells.visits(queries.values, homes, found.distances[:, -1], at_home=True)
+        found = index.scan(queries, visits, Neighbours.none(len(queries), beyond, np.dtype(np.float32)))
+        return CellProbes(index.cells, queries, visits, found.distances[:, -1].copy(), k), recall
+
+    def search_in(self, rows: Rows) -> Neighbours:
+        found = Neighbours.none(len(self.queries), self.k, np.dtype(np.float32))
+        index = CellIndex.of(self.cells, rows, self.k)
+        return index.scan(self.queries, self.visits, found, self.bounds).by_position(rows)
+
+
+def merge_neighbours(parts: Sequence[Neighbours]) -> Neighbours:
+    """The nearest among the same queries' neighbours in different blocks, whose targets are positions."""
+
+    def merge(first: Neighbours, second: Neighbours) -> Neighbours:
+        lists = first.distances, first.targets, second.distances, second.targets
+        return Neighbours(*merge_lists(*map(_read_only, lists)))
+
+    return reduce(merge, parts)
+
+
+def cell_count(n_rows: int, n_queries: int, n_sample: int) -> int:
+    """More cells make each query cheaper and each row dearer."""
+    return int(np.clip(min(1.5 * np.sqrt(n_rows), 3 * np.sqrt(n_queries)), 1, max(1, min(2048, n_sample // 24))))
+
+
+def _read_only(array: Array) -> Array:
+    """One kind of array, whatever the caller holds, so that numba compiles each loop only once."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view

@@ -1,0 +1,114 @@
+"""Standardisation, and the principal axes of the standardised covariance."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskdim.kernels.moments import Moments
+from daskdim.kernels.rows import Array, Sized
+
+EPSILON = float(np.finfo(float).eps)
+
+
+class NoVarianceError(ValueError):
+    """The rows do not differ."""
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling(Sized):
+    """How features are scaled: their `weights`, and the relative `rounding` of the types they came in."""
+
+    standardize: bool
+    weights: Array
+    rounding: Array
+
+    def take(self, features: Array) -> Scaling:
+        return Scaling(self.standardize, self.weights[features], self.rounding[features])
+
+    def factors(self, variance: Array) -> Array:
+        """What each centred feature is multiplied by. A constant one is not standardised."""
+        if not np.isfinite(variance).all():
+            raise ValueError("The squares of the values overflow. Mask their fill value, or rescale them.")
+        return np.sqrt(self.weights / np.where(variance > 0, variance, 1) if self.standardize else self.weights)
+
+    def noise(self, mean: Array, variance: Array) -> Array:
+        """The variance that rounding adds to each scaled feature: less than all that it has."""
+        rounding = (self.rounding * mean) ** 2 + self.rounding**2 * variance
+        return np.minimum(rounding, 2 * variance) * self.factors(variance) ** 2
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum(Sized):
+    """Falling `eigenvalues` (d), exactly 0 outside the range, and their `axes` (d, d) as columns.
+
+    The d coordinates stand for `n_features` features. Where the last coordinate is the length of a
+    residual, its eigenvalue stands for `repeats` directions.
+    """
+
+    eigenvalues: Array
+    axes: Array
+    n_features: int
+    repeats: int = 1
+
+    @staticmethod
+    def of(moments: Moments, scaling: Scaling) -> Spectrum:
+        """The spectrum of the scaled covariance."""
+        variance = moments.variance
+        require_variance(variance)
+        scale = scaling.factors(variance)
+        eigenvalues, axes = falling_eigh(moments.covariance * scale * scale[:, None])
+        noise = scaling.noise(moments.mean, variance) @ axes**2
+        eigenvalues = without_noise(eigenvalues, noise, len(scale), moments.count)
+        order = np.argsort(-eigenvalues, kind="stable")
+        return Spectrum(eigenvalues[order], axes[:, order], len(scale))
+
+    @property
+    def every_eigenvalue(self) -> Array:
+        """One eigenvalue for each feature."""
+        repeated = np.append(self.eigenvalues, np.full(self.repeats - 1, self.eigenvalues[-1]))
+        return np.append(repeated, np.zeros(max(0, self.n_features - len(repeated))))
+
+    @property
+    def rank(self) -> int:
+        return int(np.count_nonzero(self.eigenvalues))
+
+    @property
+    def trace(self) -> float:
+        return float(self.every_eigenvalue.sum())
+
+
+def falling_eigh(matrix: Array) -> tuple[Array, Array]:
+    values, vectors = np.linalg.eigh(matrix)
+    return values[::-1].copy(), vectors[:, ::-1].copy()
+
+
+def without_noise(eigenvalues: Array, noise: Array | float, n_features: int, n_rows: int) -> Array:
+    """Set to zero what rounding, of the input or in the decomposition, could have caused."""
+    crowding = max(1.0, n_features / n_rows)  # the noise of p features falls into n directions
+    real = (eigenvalues > noise * crowding) & (eigenvalues > max(n_features, 8) * EPSILON * eigenvalues.max())
+    real[n_rows - 1 :] = False
+    if not real.any():
+        raise NoVarianceError(
+            "The data has no variance beyond the rounding of its type. "
+            "Store it in float64, or subtract its offset before storing it."
+        )
+    return np.where(real, eigenvalues, 0.0)
+
+
+def require_variance(variance: Array) -> None:
+    if not variance.any():
+        raise NoVarianceError(
+            "The data has no variance: all usable rows are identical. "
+            "Check that `dims` names the dimensions along which the samples differ."
+        )
+
+
+def with_positive_peaks(columns: Array) -> Array:
+    """Turn each column, in place, so that its largest entry (the first, of equal ones) is positive."""
+    for column in columns.T:
+        size = np.abs(column)
+        if column[np.argmax(size >= size.max() * (1 - 1e-9))] < 0:
+            column *= -1
+    return columns
