@@ -1,0 +1,33 @@
+"""A function of each row, over a whole source: at once for local arrays, lazily for Dask's."""
+
+from __future__ import annotations
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import numpy as np
+from dask.system import CPU_COUNT
+
+from daskdim.kernels.frame import RowMap
+from daskdim.passes.execution import on_one_core
+from daskdim.passes.source import Source
+
+
+def apply(name: str, source: Source, row_map: RowMap) -> Any:
+    """An array with the source's sample axes, and then those of the map's results."""
+    if not source.is_local:
+        from daskdim.passes.lazy import apply_lazily
+
+        return apply_lazily(name, source, row_map)
+    windows = source.windows()
+    if len(windows) == 1:
+        return row_map(source.read(windows[0])).reshape((*source.shape, *row_map.shape))
+    out = np.empty((*source.shape, *row_map.shape), row_map.dtype)
+
+    def fill(window: tuple[slice, ...]) -> None:
+        out[window] = row_map(source.read(window)).reshape(out[window].shape)
+
+    with ThreadPoolExecutor(CPU_COUNT) as pool:
+        list(pool.map(partial(on_one_core, fill), windows))
+    return out

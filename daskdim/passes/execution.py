@@ -1,0 +1,153 @@
+"""Tasks, broadcasts and tree reductions, and how they are run."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+from uuid import uuid4
+
+import dask
+from dask.delayed import Delayed, delayed
+from dask.task_spec import DataNode
+from threadpoolctl import ThreadpoolController
+
+FAN_IN = 4
+QUIET_SECONDS = 2.0  # work that ends sooner shows no progress bar by default
+
+
+class _SingleThreadedBlas:
+    """Holds BLAS to one thread while any task runs in this process, as Dask already fills the cores."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._tasks = 0
+        self._limit: Any = None
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._tasks == 0:
+                self._limit = _thread_pools("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas")
+            self._tasks += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._tasks -= 1
+            if self._tasks == 0:
+                self._limit.restore_original_limits()
+
+
+@cache
+def _thread_pools(with_scipy: bool) -> ThreadpoolController:
+    """The loaded BLAS libraries. Finding them is slow, and only SciPy adds one later."""
+    return ThreadpoolController()
+
+
+_single_threaded_blas = _SingleThreadedBlas()
+
+
+def on_one_core(function: Callable[..., Any], *args: Any) -> Any:
+    with _single_threaded_blas:
+        return function(*args)
+
+
+def _key(name: str) -> str:
+    return f"daskdim-{name}-{uuid4().hex}"
+
+
+def share(name: str, value: Any) -> Delayed:
+    """Make a value one node of the graph, so that it reaches each worker once, and can again after a loss."""
+    key = _key(name)
+    return Delayed(key, {key: DataNode(key, value)})
+
+
+def task(name: str, function: Callable[..., Any], *inputs: Delayed, alone: bool = False) -> Delayed:
+    """A call on the results of other tasks. One that runs `alone` may use all cores."""
+    call = function if alone else partial(on_one_core, function)
+    return delayed(call, name=name, traverse=False)(*inputs, dask_key_name=_key(name))
+
+
+def tree(name: str, merge: Callable[[Sequence[Any]], Any], parts: Sequence[Delayed]) -> Delayed:
+    """Merge a few parts at a time, in a fixed order."""
+    while len(parts) > 1:
+        groups = [parts[start : start + FAN_IN] for start in range(0, len(parts), FAN_IN)]
+        parts = [task(f"{name}-merge", partial(_on_list, merge), *group) for group in groups]
+    return parts[0]
+
+
+def _on_list(merge: Callable[[Sequence[Any]], Any], *parts: Any) -> Any:
+    return merge(parts)
+
+
+def active_client() -> Any:
+    """The `distributed.Client` that Dask would compute on, if any."""
+    owner = getattr(dask.base.get_scheduler(), "__self__", None)
+    return owner if hasattr(owner, "scheduler_info") else None
+
+
+@dataclass(frozen=True)
+class Runner:
+    """Computes one pass: in this process' threads if the data is `local`, else on the user's scheduler."""
+
+    local: bool
+    progress: bool | None = None
+
+    @property
+    def client(self) -> Any:
+        return None if self.local else active_client()
+
+    def compute(self, name: str, result: Delayed) -> Any:
+        if self.client is not None:
+            return self._compute_on_cluster(result)
+        with self._bar(name):
+            return result.compute(**({"scheduler": "threads"} if self.local else {}))
+
+    def require_memory(self, needed: float, what: str, fix: str) -> None:
+        """Refuse a job before it allocates more than one process may hold."""
+        if needed < 2**28:
+            return
+        from distributed.system import MEMORY_LIMIT
+
+        workers = self.client.scheduler_info(n_workers=-1)["workers"].values() if self.client else ()
+        limit = min([worker["memory_limit"] or MEMORY_LIMIT for worker in workers] or [MEMORY_LIMIT])
+        if needed > 0.8 * limit:
+            raise ValueError(
+                f"{what} needs about {needed / 1e9:,.1f} GB of memory in one process, "
+                f"and {0.8 * limit / 1e9:,.1f} GB are allowed. {fix}"
+            )
+
+    @property
+    def _shows_progress(self) -> bool:
+        if self.progress is None:
+            return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+        return self.progress
+
+    @contextmanager
+    def _bar(self, name: str) -> Iterator[None]:
+        if not self._shows_progress:
+            yield
+            return
+        from tqdm import tqdm
+        from tqdm.dask import TqdmCallback
+
+        delay = 0 if self.progress else QUIET_SECONDS
+        with TqdmCallback(tqdm_class=tqdm, desc=name, unit="task", delay=delay, leave=bool(self.progress)):
+            yield
+
+    def _compute_on_cluster(self, result: Delayed) -> Any:
+        from distributed import progress, wait
+
+        # What `share` sends is bounded and sent once, which is what Dask's warning would advise.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "4GB"}):
+            future = self.client.compute(result)
+        if self._shows_progress:
+            with suppress(TimeoutError):
+                wait(future, timeout=1e-3 if self.progress else QUIET_SECONDS)
+            if self.progress or not future.done():
+                with redirect_stdout(sys.stderr):
+                    progress(future, notebook=False)
+        return future.result()

@@ -1,0 +1,119 @@
+"""The information sums from one index of all rows, which is built on a worker and stays there."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from daskdim.kernels.frame import Frame
+from daskdim.kernels.information import Edges, InformationSum, distance_floor
+from daskdim.kernels.rows import Array, Rows, Sized, draw_order
+from daskdim.kernels.search.exact import ExactIndex, Index, Neighbours, recall
+from daskdim.passes.execution import task, tree
+from daskdim.passes.plan import PROBES, RECALL, Plan
+from daskdim.passes.survey import Survey
+
+if TYPE_CHECKING:
+    from daskdim.kernels.search.cells import Cells
+
+BATCH_NEIGHBOURS = 1 << 20  # found by one task
+FLOOR_BATCHES = 2  # the tasks whose queries are a uniform sample, and so set the distance floor
+
+
+@dataclass(frozen=True, eq=False)
+class _Indexed(Sized):
+    """An index, the rows that ask (a uniform sample first), and the recall that was measured."""
+
+    index: Index
+    asking: Array
+    recall: float
+
+    def search(self, span: slice, k: int) -> tuple[Rows, Neighbours]:
+        queries = self.index.rows.take(np.sort(self.asking[span]))
+        return queries, self.index.search(queries, k)
+
+
+def sum_with_index(survey: Survey, plan: Plan) -> tuple[InformationSum, dict[str, Any]]:
+    table, n_rows = survey.usable, survey.n_rows
+    table.runner.require_memory(
+        n_rows * (3 * np.dtype(plan.precision).itemsize * survey.frame.width + 64),
+        f"An index of all {n_rows:,} rows",
+        "Leave `queries` and `neighbors` at 'auto', which need the same memory for any number of rows.",
+    )
+    cells = None
+    if plan.search == "cells":
+        from daskdim.kernels.search.cells import Cells, cell_count
+
+        sample = survey.frame.encode_rows(survey.sample, float).values
+        cells = Cells.fit(sample, survey.spectrum, cell_count(n_rows, plan.queries, len(sample)))
+    parts = table.map("encode", partial(_encode, plan), survey.frame, cells)
+    indexed = task("index", partial(_build, plan), *parts)
+
+    sampled = min(plan.queries, 2 * PROBES)
+    edges = [sampled * batch // FLOOR_BATCHES for batch in range(FLOOR_BATCHES)]
+    edges += [*range(sampled, plan.queries, max(1024, BATCH_NEIGHBOURS // plan.k)), plan.queries]
+    spans = [slice(start, stop) for start, stop in zip(edges, edges[1:])]
+    early = [
+        task("neighbours", partial(_Indexed.search, span=span, k=plan.k), indexed) for span in spans[:FLOOR_BATCHES]
+    ]
+    floor = task("floor", partial(_floor, survey.spectrum.trace), *early)
+    sums = [task("information", partial(_add_up, plan), indexed, floor, found) for found in early]
+    sums += [
+        task("information", partial(_search_and_add_up, plan, span), indexed, floor) for span in spans[FLOOR_BATCHES:]
+    ]
+    total = tree("information", InformationSum.merge, sums)
+    return table.runner.compute("neighbours", task("information-report", _with_report, total, indexed))
+
+
+def _encode(plan: Plan, frame: Frame, cells: Cells | None, rows: Rows) -> tuple[Rows, Cells | None, Array | None]:
+    rows = frame.encode_rows(rows, plan.precision)
+    return rows, cells, None if cells is None else cells.homes(rows.values)
+
+
+def _build(plan: Plan, *parts: tuple[Rows, Cells | None, Any]) -> _Indexed:
+    rows, cells = Rows.concatenate([part[0] for part in parts]), parts[0][1]
+    index: Index = ExactIndex(rows)
+    measured = 1.0
+    if cells is not None:
+        from daskdim.kernels.search.cells import CellIndex
+
+        homes = np.concatenate([part[2] for part in parts])
+        order = np.lexsort((rows.positions, homes))  # a batch of queries then visits few cells
+        rows = rows.take(order)
+        index, measured = CellIndex.of(cells, rows, plan.k, homes[order]).calibrated(
+            _first_drawn(rows, plan), plan.k, plan.k, RECALL, plan.queries
+        )
+    elif plan.search == "pynndescent":
+        from daskdim.kernels.search.descent import DescentIndex
+
+        index, audit = DescentIndex.of(rows, plan.k, plan.seed), _first_drawn(rows, plan)
+        measured = recall(index.search(audit, plan.k), ExactIndex(rows).search(audit, plan.k))
+    asking = draw_order(index.rows.positions, plan.queries, plan.seed)
+    asking[2 * PROBES :].sort()
+    return _Indexed(index, asking, measured)
+
+
+def _first_drawn(rows: Rows, plan: Plan) -> Rows:
+    return rows.take(draw_order(rows.positions, 256, plan.seed))
+
+
+def _floor(trace: float, *searches: tuple[Rows, Neighbours]) -> float:
+    return distance_floor(np.concatenate([found.distances[:, -1] for _, found in searches]), trace)
+
+
+def _add_up(plan: Plan, indexed: _Indexed, floor: float, search: tuple[Rows, Neighbours]) -> InformationSum:
+    queries, found = search
+    edges = Edges.of(queries.values, queries.weights_or_ones(), found.distances, found.targets, plan.estimator, floor)
+    ends = edges.targets.ravel()
+    return edges.total(edges.add_up(indexed.index.rows.values, np.arange(len(ends)), ends))
+
+
+def _search_and_add_up(plan: Plan, span: slice, indexed: _Indexed, floor: float) -> InformationSum:
+    return _add_up(plan, indexed, floor, indexed.search(span, plan.k))
+
+
+def _with_report(total: InformationSum, indexed: _Indexed) -> tuple[InformationSum, dict[str, Any]]:
+    return total, {"recall": indexed.recall}

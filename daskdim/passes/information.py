@@ -1,0 +1,21 @@
+"""The nnDIM information matrix of a surveyed archive."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from daskdim.kernels.rows import Array
+from daskdim.passes.indexed import sum_with_index
+from daskdim.passes.plan import Plan
+from daskdim.passes.survey import Survey
+
+
+def estimate_information(survey: Survey, plan: Plan) -> tuple[Array, dict[str, Any]]:
+    """The estimate in the survey's coordinates, and a report of how it was made."""
+    if plan.queries == survey.n_rows or plan.search == "pynndescent":  # its graph needs all rows at once
+        total, measured = sum_with_index(survey, plan)
+    else:
+        from daskdim.passes.probes import sum_with_probes  # loads numba
+
+        total, measured = sum_with_probes(survey, plan)
+    return total.estimate(survey.n_varying), plan.report(survey.n_rows) | measured

@@ -1,0 +1,59 @@
+"""Decides who asks for neighbours, and with which search."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from daskdim.kernels.information import Estimator, default_neighbours
+from daskdim.passes.survey import Survey
+
+Search = Literal["auto", "exact", "cells", "pynndescent"]
+Queries = Literal["auto", "all"] | int
+
+PROBES = 16_384
+SAMPLE_ROWS = 2 * PROBES
+EXACT_ROWS = 10_000
+RECALL = 0.92  # measured on a sample; 0.9 leaves the leading axes as they are
+
+
+def sample_size(queries: Queries) -> int:
+    return max(SAMPLE_ROWS, queries) if isinstance(queries, int) else SAMPLE_ROWS
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`queries` rows each ask for `k` neighbours. With `may_grow`, more ask while the answer is unsettled."""
+
+    estimator: Estimator
+    k: int
+    queries: int
+    search: Search
+    may_grow: bool
+    seed: int
+
+    @staticmethod
+    def of(
+        survey: Survey, estimator: Estimator, n_neighbors: int | None, queries: Queries, search: Search, seed: int
+    ) -> Plan:
+        n_rows = survey.n_rows
+        count = min(n_neighbors or default_neighbours(n_rows, survey.n_varying, estimator), n_rows - 2)
+        asking = min(queries, n_rows) if isinstance(queries, int) else n_rows
+        if queries == "auto" and n_rows > SAMPLE_ROWS:
+            asking = PROBES
+        if search == "auto":
+            search = "exact" if n_rows <= EXACT_ROWS else "cells"
+        return Plan(estimator, count + 1, asking, search, queries == "auto", seed)
+
+    def report(self, n_rows: int) -> dict[str, Any]:
+        return {
+            "estimator": self.estimator,
+            "n_neighbors": self.k - 1,
+            "plan": "all" if self.queries == n_rows else "probes",
+            "queries": self.queries,
+            "neighbors": self.search,
+        }
+
+    @property
+    def precision(self) -> str:
+        return "float64" if self.search == "exact" else "float32"

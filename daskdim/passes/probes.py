@@ -1,0 +1,124 @@
+"""The information sums from a uniform sample of query rows, whose neighbours come from every block."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from daskdim.kernels.frame import Frame
+from daskdim.kernels.information import Edges, EdgeSum, InformationSum, distance_floor, informative_axes, overlap
+from daskdim.kernels.rows import Rows, draw
+from daskdim.kernels.search.cells import CellProbes, Cells, cell_count, merge_neighbours
+from daskdim.kernels.search.exact import ExactIndex, Neighbours
+from daskdim.passes.plan import PROBES, RECALL, Plan
+from daskdim.passes.survey import Survey
+
+MOST_PROBES = 8 * PROBES
+AGREEMENT = 0.95  # of the two halves; their sum is then about four times as close to the truth
+SEPARATION = 1.5  # eigenvalues this far apart mark axes that the halves ought to agree on
+LEADING = 3
+
+
+def sum_with_probes(survey: Survey, plan: Plan) -> tuple[InformationSum, dict[str, Any]]:
+    survey.table.runner.require_memory(
+        plan.queries * (100 * plan.k + 40 * survey.frame.width * (1 if plan.estimator == "robust" else plan.k / 2)),
+        f"The search for {plan.k - 1:,} neighbours of {plan.queries:,} rows",
+        "Lower `queries` or `n_neighbors`.",
+    )
+    search = _exact_search if plan.search == "exact" else _cell_search(survey, plan)
+    pool, asked, floor = survey.sample, 0, None
+    halves: list[list[InformationSum]] = [[], []]
+    while True:
+        queries = survey.frame.encode_rows(pool.take(slice(asked, plan.queries)), plan.precision)
+        found, recall = search(survey, plan, queries)
+        floor = floor or distance_floor(found.distances[:, -1], survey.spectrum.trace)
+        for half, total in zip(halves, _add_up(survey, plan, queries, found, floor)):
+            half.append(total)
+        sums = [InformationSum.merge(half) for half in halves]
+        agreement, settled = _agreement(survey, sums)
+        asked, most = plan.queries, min(MOST_PROBES, survey.n_rows)
+        if settled or not plan.may_grow or asked >= most:
+            return InformationSum.merge(sums), {"queries": asked, "recall": recall, "agreement": agreement}
+        plan = replace(plan, queries=min(2 * asked, most))
+        if plan.queries > len(pool):
+            merge = partial(draw, size=most, seed=plan.seed)
+            pool = survey.table.reduce("sample", partial(_draw_usable, merge), merge, survey.frame)
+
+
+def _draw_usable(choose: Callable[[Sequence[Rows]], Rows], frame: Frame, rows: Rows) -> Rows:
+    return choose([rows.take(np.isin(rows.positions, frame.encode_rows(rows, np.float32).positions))])
+
+
+def _exact_search(survey: Survey, plan: Plan, queries: Rows) -> tuple[Neighbours, float]:
+    kernel = partial(_search_exactly, plan.k)
+    return survey.usable.reduce("neighbours", kernel, merge_neighbours, survey.frame, queries), 1.0
+
+
+def _search_exactly(k: int, frame: Frame, queries: Rows, rows: Rows) -> Neighbours:
+    rows = frame.encode_rows(rows, float)
+    return ExactIndex(rows).search(queries, k).by_position(rows)
+
+
+def _cell_search(survey: Survey, plan: Plan) -> Callable[[Survey, Plan, Rows], tuple[Neighbours, float]]:
+    sample = survey.frame.encode_rows(survey.sample, np.float32)
+    count = cell_count(survey.n_rows, plan.queries, len(sample))
+    cells = Cells.fit(survey.frame.encode_rows(survey.sample, float).values, survey.spectrum, count)
+
+    def search(survey: Survey, plan: Plan, queries: Rows) -> tuple[Neighbours, float]:
+        probes, recall = CellProbes.of(cells, sample, queries, plan.k, survey.n_rows, RECALL)
+        return survey.usable.reduce("neighbours", _search_cells, merge_neighbours, survey.frame, probes), recall
+
+    return search
+
+
+def _search_cells(frame: Frame, probes: CellProbes, rows: Rows) -> Neighbours:
+    return probes.search_in(frame.encode_rows(rows, np.float32))
+
+
+def _add_up(survey: Survey, plan: Plan, queries: Rows, found: Neighbours, floor: float) -> list[InformationSum]:
+    """One more pass, in which each block adds the neighbours that it holds, for each half of the queries."""
+    weights = queries.weights_or_ones()
+    halves = [
+        Edges.of(queries.values[half], weights[half], found.distances[half], found.targets[half], plan.estimator, floor)
+        for half in (slice(0, None, 2), slice(1, None, 2))
+    ]
+    sums = survey.usable.reduce("information", _add_up_block, _merge_halves, survey.frame, halves)
+    return [edges.total(edge_sum) for edges, edge_sum in zip(halves, sums)]
+
+
+def _add_up_block(frame: Frame, halves: list[Edges], rows: Rows) -> list[EdgeSum]:
+    order = np.argsort(rows.positions, kind="stable")
+    positions = np.append(rows.positions[order], -2)
+    sums = []
+    for edges in halves:
+        targets = edges.targets.ravel()
+        inside = np.flatnonzero((targets >= positions[0]) & (targets <= positions.max()))
+        slots = np.searchsorted(positions[:-1], targets[inside])
+        held = positions[slots] == targets[inside]
+        needed, ends = np.unique(slots[held], return_inverse=True)
+        values = frame.encode_rows(rows.take(order[needed]), edges.queries.dtype).values
+        sums.append(edges.add_up(values, inside[held], ends))
+    return sums
+
+
+def _merge_halves(parts: Sequence[list[EdgeSum]]) -> list[EdgeSum]:
+    return [EdgeSum.merge(half) for half in zip(*parts)]
+
+
+def _agreement(survey: Survey, halves: list[InformationSum]) -> tuple[float, bool]:
+    """The overlap of the halves' leading axes, and whether they agree on all that stand clear of the rest."""
+    if min(half.weight for half in halves) <= 0:
+        return 0.0, False
+    (first_values, first), (second_values, second) = (
+        informative_axes(half.estimate(survey.n_varying), survey.spectrum, survey.n_varying) for half in halves
+    )
+    values = np.sqrt(first_values * second_values)
+    clear = [
+        count for count in range(1, min(LEADING + 1, len(values))) if values[count - 1] > SEPARATION * values[count]
+    ]
+    agreement = min(overlap(first[:, :count], second[:, :count]) for count in clear or [min(2, len(values))])
+    return agreement, agreement >= AGREEMENT or not clear

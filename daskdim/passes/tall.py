@@ -1,0 +1,81 @@
+"""The survey by blocks of rows: one pass, and another only where gaps change which values count."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from daskdim.kernels.frame import Frame
+from daskdim.kernels.rows import Array, Rows, tiles
+from daskdim.kernels.spectrum import Spectrum, falling_eigh, require_variance, without_noise
+from daskdim.kernels.summary import Summariser, Summary
+from daskdim.passes import survey
+from daskdim.passes.source import Source
+from daskdim.passes.survey import Needs, Settings, Survey, range_of, reduced_spectrum, sketch_report
+from daskdim.passes.table import Table
+
+
+def survey_tall(source: Source, settings: Settings, needs: Needs) -> Survey:
+    table = Table.of([source], settings.progress)
+    width = source.n_features
+    cross = width <= survey.LARGEST_SQUARE
+    side = width if cross else needs.sketch_rank(width)
+    table.runner.require_memory(
+        8 * width * (12 * side + min(needs.sample_size, source.n_samples)),
+        f"A fit of {source.n_samples:,} samples with {width:,} features",
+        "Select or coarsen the features.",
+    )
+    reader = Summariser(
+        settings.scaling.weights > 0, needs.sample_size, settings.seed, cross, settings.missing == "mean"
+    )
+    summary = summarise(table, reader)
+    census = summary.census
+    policy = census.choose(settings.missing)
+    report, columns = census.report(policy, source.n_samples), census.columns(policy)
+    if policy != "omit" and census.complete < census.rows:
+        fill = summary.totals[0, columns] / summary.totals[1, columns] if policy == "mean" else None
+        summary = summarise(table, replace(reader, columns=columns, with_totals=False, fill=fill))
+    moments, scaling = summary.moments, settings.scaling.take(columns)
+    require_variance(moments.variance)
+    features = Frame(columns, moments.mean, scaling.factors(moments.variance), policy == "mean")
+    n_varying = int(np.count_nonzero(moments.variance))
+    if cross:
+        spectrum, report["route"] = Spectrum.of(moments, scaling), "tall"
+        return Survey(table, features, spectrum, summary.sample, features, np.array, n_varying, report, moments)
+
+    def multiply(sketch: Array) -> Array:
+        return table.reduce("sketch", _scatter_times, partial(np.sum, axis=0), features, sketch) / moments.weight
+
+    kept = len(moments.mean)
+    noise = np.random.default_rng(settings.seed).standard_normal((kept, needs.sketch_rank(kept)))
+    basis, product = range_of(multiply, multiply(noise))
+    eigenvalues, rotation = falling_eigh(basis.T @ product)
+    basis = basis @ rotation
+    rounding = scaling.noise(moments.mean, moments.variance) @ basis**2
+    real = without_noise(eigenvalues, rounding, kept, moments.count) > 0
+    eigenvalues, basis, trace = eigenvalues[real], basis[:, real], float(moments.variance @ features.scale**2)
+    return Survey(
+        table,
+        features.reduced(basis, residual=needs.residual),
+        reduced_spectrum(eigenvalues, trace, min(n_varying, moments.count - 1), kept, needs.residual),
+        summary.sample,
+        features,
+        partial(np.matmul, basis),
+        n_varying,
+        report | {"route": "sketch"} | sketch_report(eigenvalues, trace),
+    )
+
+
+def summarise(table: Table, reader: Summariser) -> Summary:
+    merge = partial(Summariser.merge, reader)
+    return table.reduce("moments", Summariser.__call__, merge, reader)
+
+
+def _scatter_times(frame: Frame, sketch: Array, rows: Rows) -> Array:
+    product = np.zeros_like(sketch)
+    for tile in tiles(*rows.values.shape, least=1024):
+        scaled = frame.encode_rows(rows.take(tile), float)
+        product += scaled.values.T @ (scaled.values @ sketch * scaled.weights_or_ones()[:, None])
+    return product

@@ -1,0 +1,99 @@
+"""The survey by strips of features, for few samples with very many features. No p x p matrix is formed."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from daskdim.kernels.frame import Frame, with_residual
+from daskdim.kernels.gaps import Census
+from daskdim.kernels.gram import StripReader, StripSummary, first_copies
+from daskdim.kernels.rows import Array, Rows, draw
+from daskdim.kernels.spectrum import falling_eigh, require_variance, without_noise
+from daskdim.passes import survey
+from daskdim.passes.source import Source
+from daskdim.passes.survey import Needs, Settings, Survey, range_of, reduced_spectrum, sketch_report
+from daskdim.passes.table import Table
+
+
+def survey_wide(source: Source, settings: Settings, needs: Needs) -> Survey:
+    strips = Table.of(source.transposed(), settings.progress)
+    positions, weights = _samples(source)
+    count, sketch = len(positions), None
+    if count > survey.LARGEST_SQUARE:
+        sketch = np.random.default_rng(settings.seed).standard_normal((count, needs.sketch_rank(count)))[positions]
+
+    def read(reader: StripReader, sketch: Array | None) -> StripSummary:
+        return strips.reduce("gram", StripReader.summarise, StripSummary.merge, reader, sketch)
+
+    reader = StripReader(settings.scaling.weights > 0, weights, settings.scaling)
+    summary = read(reader, sketch)
+    seen = np.zeros(source.n_features, int)
+    seen[summary.features] = summary.statistics[0]
+    census = Census(int(summary.unmasked.sum()), int(summary.complete.sum()), seen)
+    policy = census.choose(settings.missing)
+    report, columns = census.report(policy, source.n_samples), census.columns(policy)
+    used = summary.complete if policy == "omit" else summary.unmasked
+    gaps = census.complete < census.rows
+    reader = replace(reader, columns=columns, weights=weights * used, fill=gaps and policy == "mean")
+    if gaps or not summary.consistent:
+        summary = read(reader, sketch)
+
+    mean, variance = summary.statistics[1:, np.argsort(summary.features)]
+    require_variance(variance)
+    scaling, n_varying = settings.scaling.take(columns), int(np.count_nonzero(variance))
+    features = Frame(columns, mean, scaling.factors(variance), policy == "mean")
+    shares = reader.weights / reader.weights.sum()
+    roots, trace = np.sqrt(shares)[:, None], float(shares @ summary.lengths)
+    if sketch is None:
+        eigenvalues, vectors = falling_eigh(summary.product * roots * roots.T)
+        images = summary.product @ (roots * vectors)
+    else:
+        basis, product = range_of(lambda q: roots * read(reader, roots * q).product, roots * summary.product)
+        eigenvalues, rotation = falling_eigh(basis.T @ product)
+        vectors, images = basis @ rotation, product @ rotation / np.where(roots > 0, roots, 1)
+    real = without_noise(eigenvalues, scaling.noise(mean, variance).mean(), len(mean), report["rows_used"]) > 0
+    eigenvalues = eigenvalues[real]
+    # The principal axes are these mixtures of the samples, and the coordinates are their images.
+    mixture = roots * vectors[:, real] / np.sqrt(eigenvalues)
+    coordinates = images[:, real] / np.sqrt(eigenvalues)
+    if sketch is None:
+        coordinates = coordinates[first_copies(summary.product)]
+    else:
+        eigenvalues, rotation = falling_eigh(coordinates.T * shares @ coordinates)
+        mixture, coordinates = mixture @ rotation, coordinates @ rotation
+        report |= sketch_report(eigenvalues, trace)
+    if needs.residual:
+        coordinates = with_residual(coordinates, summary.lengths if sketch is not None else np.zeros(count))
+
+    def lift(directions: Array) -> Array:
+        strips.runner.require_memory(
+            3 * 8 * len(mean) * directions.shape[1],
+            f"A model with {directions.shape[1]:,} directions among {len(mean):,} features",
+            "Project the data on fewer components (n_components), or coarsen it.",
+        )
+        lifted = strips.reduce("loadings", StripReader.combine, Rows.concatenate, reader, mixture @ directions)
+        in_order = (np.diff(lifted.positions) > 0).all()
+        return lifted.values if in_order else lifted.values[np.argsort(lifted.positions)]
+
+    rows = Rows(coordinates, positions, None if source.weights is None else weights).take(used)
+    directions = 0 if sketch is None else min(n_varying, len(rows) - 1)
+    return Survey(
+        Table.holding(rows, settings.progress),
+        Frame.identity(coordinates.shape[1]),
+        reduced_spectrum(eigenvalues, trace, directions, len(mean), needs.residual),
+        draw([rows], max(needs.sample_size, len(rows)), settings.seed),
+        features,
+        lift,
+        n_varying,
+        report | {"route": "wide"},
+    )
+
+
+def _samples(source: Source) -> tuple[Array, Array]:
+    """Each sample's position and weight, in the order of the strips' columns."""
+    positions = source.numbering.positions([slice(0, size) for size in source.shape])
+    weights = np.broadcast_to(1.0 if source.weights is None else np.asarray(source.weights), source.shape).ravel()
+    includes = source.numbering.includes
+    return positions, weights if includes is None else weights * includes(positions)
