@@ -1,0 +1,27 @@
+"""Projections, outlier scores and clusters for gridded archives of any size.
+
+Importing the package registers the `.dim` accessor on xarray's Dataset and DataArray.
+"""
+
+from daskdim.accessor import DimAccessor
+from daskdim.models.distance import Distance
+from daskdim.models.distance_fit import fit_distance
+from daskdim.models.fitting import FitOptions
+from daskdim.models.loading import load
+from daskdim.models.projection import Projection, fit_projection
+from daskdim.verbs import outliers, project, score
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DimAccessor",
+    "Distance",
+    "FitOptions",
+    "Projection",
+    "fit_distance",
+    "fit_projection",
+    "load",
+    "outliers",
+    "project",
+    "score",
+]

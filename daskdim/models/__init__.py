@@ -1,0 +1,1 @@
+"""Fitted models, and the layout that takes labelled xarray data to rows and back."""

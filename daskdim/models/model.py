@@ -1,0 +1,80 @@
+"""What all fitted models share."""
+
+from __future__ import annotations
+
+import copy
+import html
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any
+
+from daskdim.kernels.frame import Frame
+from daskdim.kernels.rows import Array, Sized
+from daskdim.models.layout import Layout
+from daskdim.models.storage import Location, save
+from daskdim.models.variables import Data
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model(Sized):
+    """A fitted model. It never changes, and can be pickled and saved."""
+
+    _layout: Layout
+    _frame: Frame
+    _report: dict[str, Any]
+
+    @property
+    def report(self) -> Mapping[str, Any]:
+        """The rows and features used and left out, what was skipped, and what "auto" chose."""
+        return MappingProxyType(copy.deepcopy(self._report))
+
+    @property
+    def mean(self) -> Data:
+        """Each feature's mean, in the form of the fitted data."""
+        return self._per_feature(self._frame.mean, units=True)
+
+    @property
+    def scale(self) -> Data:
+        """What each centred feature is divided by: its standard deviation, over the root of its weight."""
+        return self._per_feature(1 / self._frame.scale)
+
+    def save(self, path: Location, storage_options: Mapping[str, Any] | None = None) -> None:
+        """Write the model as zarr, or as NetCDF if `path` ends in ".nc".
+
+        An earlier model at `path` is replaced, and stays intact if the save fails. Anything else at
+        `path` is refused.
+
+        Args:
+            path: A file path or an fsspec URL.
+            storage_options: Passed to fsspec.
+        """
+        save(self, path, storage_options)
+
+    def __repr__(self) -> str:
+        facts = self._summary()
+        width = max(map(len, facts)) + 1
+        lines = [f"  {key + ':':<{width}} {value}" for key, value in facts.items()]
+        return "\n".join([f"<daskdim.{type(self).__name__}>", *lines])
+
+    def _repr_html_(self) -> str:
+        def table(facts: Mapping[str, Any]) -> str:
+            cell = '<{0} style="text-align:left">{1}</{0}>'.format
+            rows = (cell("th", html.escape(key)) + cell("td", html.escape(str(value))) for key, value in facts.items())
+            return "<table>" + "".join(f"<tr>{row}</tr>" for row in rows) + "</table>"
+
+        details = f"<details><summary>Report</summary>{table(self._report)}</details>"
+        return f"<div><strong>daskdim.{type(self).__name__}</strong>{table(self._summary())}{details}</div>"
+
+    def _summary(self) -> dict[str, str]:
+        """The facts that the reprs show."""
+        left_out = self._report["rows_masked"] + self._report["rows_omitted"]
+        return {
+            "features": f"{self._report['features_used']:,} from {self._layout}",
+            "rows": f"{self._report['rows_used']:,} used, {left_out:,} left out",
+        }
+
+    def _per_feature(self, values: Array, dims: tuple[str, ...] = (), *, units: bool = False) -> Data:
+        """Label a copy of `values` (*dims, kept features), numbering the leading dimensions from 0."""
+        coords = {dim: range(size) for dim, size in zip(dims, values.shape)}
+        return self._layout.label(self._frame.spread(values.copy()), dims, coords, units=units)
