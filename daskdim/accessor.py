@@ -9,6 +9,7 @@ from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar
 import xarray as xr
 
 from daskdim import verbs
+from daskdim.models.clustering import fit_clusters
 from daskdim.models.distance_fit import fit_distance
 from daskdim.models.projection import fit_projection
 from daskdim.models.variables import Data
@@ -39,8 +40,10 @@ class DimAccessor:
     project = _method(verbs.project)
     score = _method(verbs.score)
     outliers = _method(verbs.outliers)
+    cluster = _method(verbs.cluster)
     fit_projection = _method(fit_projection)
     fit_distance = _method(fit_distance)
+    fit_clusters = _method(fit_clusters)
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError("`.dim` is daskdim's accessor. For a variable or coordinate named 'dim', write ds[\"dim\"].")

@@ -9,6 +9,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import xarray as xr
 
 from daskdim.models import arguments
+from daskdim.models.clustering import Clustering, fit_clusters
 from daskdim.models.distance import Distance
 from daskdim.models.distance_fit import fit_distance
 from daskdim.models.projection import Projection, fit_projection
@@ -39,6 +40,7 @@ project = _verb(
     "project", fit_projection, Projection.transform, "Fit a projection and give each sample's coordinates, lazily."
 )
 score = _verb("score", fit_distance, Distance.score, "Fit a distance and give each sample's score, lazily.")
+cluster = _verb("cluster", fit_clusters, Clustering.predict, "Fit clusters and give each sample's label, lazily.")
 
 
 def outliers(data: Data, dims: Names | None = None, *, contamination: float = 0.01, **options: Any) -> xr.Dataset:

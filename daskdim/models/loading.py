@@ -8,10 +8,12 @@ from typing import Any
 from daskdim.kernels.frame import Frame
 from daskdim.kernels.local_scores import LocalScore
 from daskdim.kernels.moments import Moments
+from daskdim.kernels.partition import Cluster, Partition
 from daskdim.kernels.quadratic import Quadratic
 from daskdim.kernels.simplices import Simplices
 from daskdim.kernels.spectrum import Scaling, Spectrum
 from daskdim.models import storage
+from daskdim.models.clustering import Clustering
 from daskdim.models.distance import Distance
 from daskdim.models.layout import Field, Layout
 from daskdim.models.metrics import Metric
@@ -21,6 +23,7 @@ from daskdim.models.projection import Projection
 STORED_CLASSES = (
     *(Projection, Distance, Layout, Field, Frame),
     *(Metric, Quadratic, Simplices, LocalScore, Moments, Scaling, Spectrum),
+    *(Clustering, Partition, Cluster),
 )
 
 
