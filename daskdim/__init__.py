@@ -10,6 +10,7 @@ from daskdim.models.distance_fit import fit_distance
 from daskdim.models.fitting import FitOptions
 from daskdim.models.loading import load
 from daskdim.models.projection import Projection, fit_projection
+from daskdim.streams.chunks import stream
 from daskdim.verbs import cluster, outliers, project, score
 
 __version__ = "0.1.0"
@@ -28,4 +29,5 @@ __all__ = [
     "outliers",
     "project",
     "score",
+    "stream",
 ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import AbstractContextManager, contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -55,20 +55,20 @@ def on_one_core(function: Callable[..., Any], *args: Any) -> Any:
         return function(*args)
 
 
-def _key(name: str) -> str:
+def new_key(name: str) -> str:
     return f"daskdim-{name}-{uuid4().hex}"
 
 
 def share(name: str, value: Any) -> Delayed:
     """Make a value one node of the graph, so that it reaches each worker once, and can again after a loss."""
-    key = _key(name)
+    key = new_key(name)
     return Delayed(key, {key: DataNode(key, value)})
 
 
 def task(name: str, function: Callable[..., Any], *inputs: Delayed, alone: bool = False) -> Delayed:
     """A call on the results of other tasks. One that runs `alone` may use all cores."""
     call = function if alone else partial(on_one_core, function)
-    return delayed(call, name=name, traverse=False)(*inputs, dask_key_name=_key(name))
+    return delayed(call, name=name, traverse=False)(*inputs, dask_key_name=new_key(name))
 
 
 def tree(name: str, merge: Callable[[Sequence[Any]], Any], parts: Sequence[Delayed]) -> Delayed:
@@ -81,6 +81,11 @@ def tree(name: str, merge: Callable[[Sequence[Any]], Any], parts: Sequence[Delay
 
 def _on_list(merge: Callable[[Sequence[Any]], Any], *parts: Any) -> Any:
     return merge(parts)
+
+
+def bounded_inputs() -> AbstractContextManager[Any]:
+    """Silences Dask's warning about large graphs, for inputs that are bounded and sent once, as it advises."""
+    return dask.config.set({"distributed.admin.large-graph-warning-threshold": "4GB"})
 
 
 def active_client() -> Any:
@@ -141,8 +146,7 @@ class Runner:
     def _compute_on_cluster(self, result: Delayed) -> Any:
         from distributed import progress, wait
 
-        # What `share` sends is bounded and sent once, which is what Dask's warning would advise.
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "4GB"}):
+        with bounded_inputs():
             future = self.client.compute(result)
         if self._shows_progress:
             with suppress(TimeoutError):

@@ -1,0 +1,1 @@
+"""Applying a model to data as it arrives."""

@@ -1,0 +1,43 @@
+"""The methods of a model that give a result for each sample."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Literal, get_args
+
+import xarray as xr
+
+from daskdim.models.model import Model
+from daskdim.models.variables import Data
+
+# A model's main method is the first of these that it has.
+MethodName = Literal["transform", "predict", "score", "outliers", "flag", "contributions"]
+
+
+def method_name(model: Model, method: str | None) -> str:
+    """`method` if the model has it, or by default its main one."""
+    if not isinstance(model, Model):
+        raise TypeError(f"Expected a fitted model, not {type(model).__name__}. Open a saved one with daskdim.load.")
+    offered = [name for name in get_args(MethodName) if hasattr(model, name)]
+    if method is not None and method not in offered:
+        raise ValueError(f"A {type(model).__name__} has no method {method!r}. Choose one of {', '.join(offered)}.")
+    return method or offered[0]
+
+
+def stored_method_name(model: Model, method: str | None) -> str:
+    """As `method_name`, for results that go to a store: there a threshold's flags join the scores."""
+    return method_name(model, method or (None if getattr(model, "threshold", None) is None else "outliers"))
+
+
+def as_dataset(result: Data, method: str) -> xr.Dataset:
+    return result if isinstance(result, xr.Dataset) else result.to_dataset(name=result.name or method)
+
+
+def loaded_result(method: Callable[[Data], Data], chunk: Data) -> Data:
+    return method(chunk).load()
+
+
+def has_time_features(model: Model) -> bool:
+    """Whether the model matches features by dates or durations, so that a file's times must be decoded."""
+    labels = model._layout.coords.indexes.values()
+    return any(index.dtype.kind in "mM" or isinstance(index, xr.CFTimeIndex) for index in labels)
