@@ -46,7 +46,7 @@ def main() -> None:
         print_table(f"Means over {len(names)} sets: {title} features", means)
     for width in (FEW, MANY):
         print_contrast(f"nnDIM against PCA, {width} components", results.loc[width, "nnDIM"], results.loc[width, "PCA"])
-    both = results.loc[FEW, "nnDIM"].join(results.loc[FEW, "PCA"], lsuffix=", nnDIM", rsuffix=", PCA")
+    both = pd.concat([results.loc[FEW, name].add_suffix(f", {name}") for name in ("nnDIM", "PCA")], axis=1)
     print_table("Each set at 2 components", both.sort_index(axis=1), digits=2)
 
 
