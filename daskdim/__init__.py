@@ -11,6 +11,7 @@ from daskdim.models.fitting import FitOptions
 from daskdim.models.loading import load
 from daskdim.models.projection import Projection, fit_projection
 from daskdim.streams.chunks import stream
+from daskdim.streams.following import Followed, follow
 from daskdim.verbs import cluster, outliers, project, score
 
 __version__ = "0.1.0"
@@ -20,11 +21,13 @@ __all__ = [
     "DimAccessor",
     "Distance",
     "FitOptions",
+    "Followed",
     "Projection",
     "cluster",
     "fit_clusters",
     "fit_distance",
     "fit_projection",
+    "follow",
     "load",
     "outliers",
     "project",

@@ -107,7 +107,7 @@ class Runner:
 
     def compute(self, name: str, result: Delayed) -> Any:
         if self.client is not None:
-            return self._compute_on_cluster(result)
+            return self._compute_on_cluster(name, result)
         with self._bar(name):
             return result.compute(**({"scheduler": "threads"} if self.local else {}))
 
@@ -125,33 +125,41 @@ class Runner:
                 f"and {0.8 * limit / 1e9:,.1f} GB are allowed. {fix}"
             )
 
-    @property
-    def _shows_progress(self) -> bool:
-        if self.progress is None:
-            return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
-        return self.progress
-
     @contextmanager
     def _bar(self, name: str) -> Iterator[None]:
-        if not self._shows_progress:
+        if not _shows_progress(self.progress):
             yield
             return
-        from tqdm import tqdm
         from tqdm.dask import TqdmCallback
 
-        delay = 0 if self.progress else QUIET_SECONDS
-        with TqdmCallback(tqdm_class=tqdm, desc=name, unit="task", delay=delay, leave=bool(self.progress)):
+        with TqdmCallback(tqdm_class=partial(progress_bar, name, "task", self.progress)):
             yield
 
-    def _compute_on_cluster(self, result: Delayed) -> Any:
+    def _compute_on_cluster(self, name: str, result: Delayed) -> Any:
         from distributed import progress, wait
 
         with bounded_inputs():
             future = self.client.compute(result)
-        if self._shows_progress:
+        if _shows_progress(self.progress):
             with suppress(TimeoutError):
                 wait(future, timeout=1e-3 if self.progress else QUIET_SECONDS)
             if self.progress or not future.done():
                 with redirect_stdout(sys.stderr):
+                    print(f"{name}:")
                     progress(future, notebook=False)
+                    print()
         return future.result()
+
+
+def progress_bar(name: str, unit: str, progress: bool | None, total: int | None = None) -> Any:
+    """A tqdm bar on stderr. Unless `progress` asks for it, it shows only during long work."""
+    from tqdm import tqdm
+
+    delay, hidden = 0 if progress else QUIET_SECONDS, not _shows_progress(progress)
+    return tqdm(desc=name, unit=unit, total=total, delay=delay, leave=bool(progress), disable=hidden)
+
+
+def _shows_progress(progress: bool | None) -> bool:
+    if progress is None:
+        return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+    return progress
