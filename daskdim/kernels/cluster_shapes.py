@@ -16,6 +16,15 @@ from daskdim.kernels.weights import QuadraticMetric, highest_order, metric_weigh
 ClusterScaling = Literal["volume", "paper"]
 
 
+def cluster_order(rank: int, rows_per_cluster: float) -> int:
+    """The simplicial order for clustering: about how many axes a cluster may stretch along.
+
+    It grows slowly with the rank, since near the rank a cluster gains most by being flat in
+    some direction, and leaves each axis at least four rows.
+    """
+    return max(1, min(int(np.ceil(2 * np.sqrt(rank))), rank, int(rows_per_cluster / 4)))
+
+
 @dataclass(frozen=True, eq=False)
 class Spread:
     """`count` rows of total `weight`: their `mean` (d), `trace` and falling `eigenvalues` (m) along `axes` (d, m).

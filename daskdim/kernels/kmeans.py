@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Literal
 
 import numpy as np
@@ -11,10 +13,14 @@ import numpy as np
 from daskdim.kernels.cluster_shapes import Shaper, Spread
 from daskdim.kernels.frame import Frame
 from daskdim.kernels.moments import Moments
-from daskdim.kernels.partition import Partition, first_lowest, members_of
+from daskdim.kernels.partition import TIE, Partition, first_lowest, members_of
 from daskdim.kernels.rows import Array, Rows, Sized, scramble, tiles
+from daskdim.kernels.seeding import euclidean_start
 
 Ending = Literal["stable", "tolerance", "cycle", "max_iter"]
+
+HELD_OUT_STEPS = 15
+LONGEST_CYCLE = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,10 +61,11 @@ def digest_of(positions: Array, labels: Array) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """A `partition` fitted to clusters of these `sizes`, and their mean score at unit volume, the `objective`."""
+    """A `partition` fitted to these `sizes`, at these `orders`. The `objective` is the mean score at unit volume."""
 
     partition: Partition
     sizes: tuple[int, ...]
+    orders: tuple[int, ...]
     objective: float
     iterations: int = 0
     ending: Ending = "max_iter"
@@ -73,21 +80,21 @@ class KMeans:
     count: int
     shaper: Shaper
 
-    def from_labels(self, labels: Array) -> Run:
-        return self._fit(self.spreads(labels))
-
-    def spreads(self, labels: Array) -> list[Spread]:
-        groups = map(self.sample.take, members_of(labels, self.count))
-        return [
-            Spread.of_rows(group.values[:, : self.width], group.weights, shaped=self.shaper.is_shaped)
-            for group in groups
-        ]
+    def start(self, n_init: int, seed: int) -> Run:
+        """The Euclidean start whose clusters, each under its own distance, have the lowest objective."""
+        rng = np.random.default_rng(seed)
+        starts = (euclidean_start(self.sample, self.count, rng) for _ in range(n_init))
+        labels, run = _best((labels, self._fit(self._spreads(labels))) for labels in starts)
+        loosen = self.shaper.metric == "simplicial" and self.shaper.scaling == "volume"
+        return _best(self._held_out_steps(labels, run))[1] if loosen else run
 
     def on_sample(self, run: Run, max_iter: int, tol: float) -> Run:
         """Iterate on the sample alone."""
-        return self._iterate(
-            run, lambda _, labels: (self.spreads(labels), digest_of(self.sample.positions, labels)), max_iter, tol
-        )
+
+        def assign(_: Partition, labels: Array) -> tuple[list[Spread], int]:
+            return self._spreads(labels), digest_of(self.sample.positions, labels)
+
+        return self._iterate(run, assign, max_iter, tol)
 
     def on_archive(self, run: Run, tally: Callable[[Partition], Tally], max_iter: int, tol: float) -> Run:
         """Iterate on the whole archive, with one call of `tally` for each iteration."""
@@ -101,19 +108,46 @@ class KMeans:
     def _iterate(
         self, run: Run, assign: Callable[[Partition, Array], tuple[list[Spread], int]], max_iter: int, tol: float
     ) -> Run:
-        history: dict[int, Run] = {}
+        """Until an assignment comes back: exactly, by its digest, or but for `tol` of the sample."""
         labels = run.partition.labels(self.sample.values)
+        history: deque[tuple[int | None, Array]] = deque([(None, labels)], LONGEST_CYCLE)
         for iteration in range(1, max_iter + 1):
             spreads, digest = assign(run.partition, labels)
-            if digest in history:
-                cycle = list(history.values())[history[digest].iterations - 1 :]
-                best = cycle[int(first_lowest(np.array([each.objective for each in cycle])))]
-                return replace(best, iterations=iteration, ending="stable" if len(cycle) == 1 else "cycle")
-            run = history[digest] = replace(self._fit(spreads), iterations=iteration)
-            labels, previous = run.partition.labels(self.sample.values), labels
-            if np.average(labels != previous, weights=self.sample.weights) < tol and min(run.sizes) > 0:
-                return replace(run, ending="tolerance")
-        return run
+            if digest == history[0][0]:
+                return replace(run, iterations=iteration, ending="stable")
+            run = self._fit(spreads)
+            labels = run.partition.labels(self.sample.values)
+            tolerated = tol if min(run.sizes) else 0  # a cluster that just started again has yet to find its rows
+            for back, (earlier_digest, earlier_labels) in enumerate(history):
+                if digest == earlier_digest or (tolerated and self._moved(earlier_labels, labels) < tolerated):
+                    return replace(run, iterations=iteration, ending="cycle" if back else "tolerance")
+            history.appendleft((digest, labels))
+        return replace(run, iterations=max_iter, ending="max_iter")
+
+    def _held_out_steps(self, labels: Array, run: Run) -> Iterator[tuple[Array, Run]]:
+        """The run, then iterations in which a row's own cluster scores it as if fitted without it.
+
+        A cluster with few rows for its dimensions fits them so closely that none would ever leave.
+        """
+        yield labels, run
+        weights = self.sample.weights_or_ones()
+        for _ in range(HELD_OUT_STEPS):
+            scores = np.array([cluster(self.sample.values) for cluster in run.partition.clusters])
+            for own, order, members in zip(scores, run.orders, members_of(labels, self.count)):
+                if order:
+                    own[members] = _held_out(own[members], weights[members], order)
+            labels, previous = first_lowest(scores), labels
+            if np.array_equal(labels, previous) or np.bincount(labels, minlength=self.count).min() == 0:
+                return
+            yield labels, (run := self._fit(self._spreads(labels)))
+
+    def _moved(self, first: Array, second: Array) -> float:
+        return float(np.average(first != second, weights=self.sample.weights))
+
+    def _spreads(self, labels: Array) -> list[Spread]:
+        groups = map(self.sample.take, members_of(labels, self.count))
+        shaped = self.shaper.is_shaped
+        return [Spread.of_rows(group.values[:, : self.width], group.weights, shaped=shaped) for group in groups]
 
     def _fit(self, spreads: Sequence[Spread]) -> Run:
         fitted = {index: self.shaper.fit(spread) for index, spread in enumerate(spreads) if spread.count}
@@ -125,4 +159,18 @@ class KMeans:
             alone = Spread.of_rows(self.sample.values[worst, None, : self.width], None, shaped=False)
             clusters[index] = self.shaper.fit(alone)[0]
         partition = Partition(tuple(clusters[index] for index in range(self.count)))
-        return Run(partition, tuple(spread.count for spread in spreads), float(objective))
+        orders = tuple(min(self.shaper.order, len(self.shaper.real_eigenvalues(spread))) for spread in spreads)
+        return Run(partition, tuple(spread.count for spread in spreads), orders, float(objective))
+
+
+def _best(runs: Iterable[tuple[Array, Run]]) -> tuple[Array, Run]:
+    """The first of the labels and their runs with the lowest objective."""
+    return reduce(lambda best, other: other if other[1].objective < best[1].objective * (1 - TIE) else best, runs)
+
+
+def _held_out(scores: Array, weights: Array, order: int) -> Array:
+    """The simplicial scores of a cluster's rows, each under the fit to the others, from its leverage."""
+    shares = weights / weights.sum()
+    others = np.maximum(1 - shares, 1e-9)
+    leverage = order * scores / (shares @ scores) * shares / others
+    return scores / others**2 / np.maximum(1 - leverage, 0.01)

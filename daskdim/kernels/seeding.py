@@ -9,9 +9,11 @@ import numpy as np
 from daskdim.kernels.partition import first_lowest
 from daskdim.kernels.rows import Array, Rows, draw, tiles
 
+EUCLIDEAN_ITERATIONS = 10
 
-def euclidean_start(rows: Rows, count: int, iterations: int, rng: np.random.Generator) -> Array:
-    """The rows' labels after k-means++ and up to so many iterations of plain K-means."""
+
+def euclidean_start(rows: Rows, count: int, rng: np.random.Generator) -> Array:
+    """The rows' labels after k-means++ and a few iterations of plain K-means."""
     values, weights = rows.values, rows.weights_or_ones()
     lengths = np.vecdot(values, values)
 
@@ -33,7 +35,7 @@ def euclidean_start(rows: Rows, count: int, iterations: int, rng: np.random.Gene
         centres, nearest = np.vstack([centres, candidates[best]]), outcomes[best]
 
     labels = first_lowest(distances(centres))
-    for _ in range(iterations):
+    for _ in range(EUCLIDEAN_ITERATIONS):
         shares = (labels == np.arange(count)[:, None]) * weights
         totals = shares.sum(axis=1, keepdims=True)
         np.divide(shares @ values, totals, out=centres, where=totals > 0)

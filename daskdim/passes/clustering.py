@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from daskdim.kernels.cluster_shapes import ClusterScaling, Shaper
+from daskdim.kernels.cluster_shapes import ClusterScaling, Shaper, cluster_order
 from daskdim.kernels.frame import Frame
 from daskdim.kernels.kmeans import KMeans, Tally
-from daskdim.kernels.partition import Partition, first_lowest
+from daskdim.kernels.partition import Partition
 from daskdim.kernels.rows import Rows
-from daskdim.kernels.seeding import distinct_rows, euclidean_start
+from daskdim.kernels.seeding import distinct_rows
 from daskdim.kernels.weights import Order, QuadraticMetric, resolve_order
 from daskdim.passes.survey import Survey
+
+START_ROWS = 8192  # the part of the sample that the starts run on
 
 
 @dataclass(frozen=True)
@@ -44,27 +46,16 @@ def within_range(survey: Survey) -> Survey:
 
 def find_clusters(survey: Survey, recipe: Recipe, rounding: float, seed: int) -> tuple[Partition, dict[str, Any]]:
     """The clusters of a survey `within_range`, largest first, and what to report about them."""
-    spectrum = survey.spectrum
+    count, shaper = recipe.n_clusters, _shaper(survey, recipe, rounding)
     width = survey.frame.width - (survey.frame.residual or survey.moments is None)
-    eigenvalues = spectrum.every_eigenvalue
-    order = min(4, width) if recipe.order == "auto" else resolve_order(eigenvalues, recipe.metric, recipe.order)
-    noise = max(rounding, 1e-13) ** 2 * spectrum.trace
-    rank = int(np.count_nonzero(eigenvalues))
-    shaper = Shaper(recipe.metric, order, recipe.scaling, spectrum.n_features, rank, spectrum.trace, noise)
     sample = survey.frame.encode_rows(survey.sample, float)
-    kmeans = KMeans(
-        _with_distinct_rows(sample, survey, recipe.n_clusters, noise, seed), width, recipe.n_clusters, shaper
-    )
-    rng = np.random.default_rng(seed)
-    runs = [
-        kmeans.on_sample(
-            kmeans.from_labels(euclidean_start(kmeans.sample, recipe.n_clusters, 5, rng)), recipe.max_iter, 0
-        )
-        for _ in range(recipe.n_init)
-    ]
-    run = runs[int(first_lowest(np.array([each.objective for each in runs])))]
+    is_whole = len(sample) == survey.n_rows
+    kmeans = KMeans(_distinct_first(sample, survey, count, shaper.noise, seed), width, count, shaper)
+    head = kmeans.sample.take(slice(max(START_ROWS, 32 * count)))
+    run = replace(kmeans, sample=head).start(recipe.n_init, seed)
+    run = kmeans.on_sample(run, recipe.max_iter, 0 if is_whole else recipe.tol)
     iterations, passes = run.iterations, 0
-    if len(sample) < survey.n_rows:
+    if not is_whole:
 
         def tally(partition: Partition) -> Tally:
             return survey.table.reduce("clusters", Tally.of, Tally.merge, survey.frame, partition, shaper.is_shaped)
@@ -73,8 +64,8 @@ def find_clusters(survey: Survey, recipe: Recipe, rounding: float, seed: int) ->
         passes = run.iterations
     falling = np.argsort(-np.array(run.sizes), kind="stable")
     report = {
-        "order": order,
-        "rank": rank,
+        "order": shaper.order,
+        "rank": shaper.rank,
         "converged": run.ending in ("stable", "tolerance"),
         "ending": run.ending,
         "sample_rows": len(sample),
@@ -86,13 +77,23 @@ def find_clusters(survey: Survey, recipe: Recipe, rounding: float, seed: int) ->
     return Partition(tuple(run.partition.clusters[index] for index in falling)), report
 
 
-def _with_distinct_rows(sample: Rows, survey: Survey, count: int, noise: float, seed: int) -> Rows:
-    """The sample, after rows from the whole archive if it has too few distinct ones for `count` clusters."""
+def _shaper(survey: Survey, recipe: Recipe, rounding: float) -> Shaper:
+    spectrum = survey.spectrum
+    eigenvalues = spectrum.every_eigenvalue
+    rank = int(np.count_nonzero(eigenvalues))
+    order = {"euclidean": 1, "mahalanobis": rank}.get(recipe.metric, recipe.order)
+    if recipe.metric == "simplicial" and order == "auto":
+        order = cluster_order(spectrum.rank, survey.n_rows / recipe.n_clusters)
+    order = resolve_order(eigenvalues, recipe.metric, order)
+    noise = max(rounding, 1e-13) ** 2 * spectrum.trace
+    return Shaper(recipe.metric, order, recipe.scaling, spectrum.n_features, rank, spectrum.trace, noise)
+
+
+def _distinct_first(sample: Rows, survey: Survey, count: int, noise: float, seed: int) -> Rows:
+    """The sample with `count` distinct rows in front, which come from the whole archive if it has too few."""
     choose = partial(distinct_rows, count=count, noise=noise, seed=seed)
     found = choose([sample])
-    if len(found) == count:
-        return sample
-    if len(sample) < survey.n_rows:
+    if len(found) < count and len(sample) < survey.n_rows:
         found = survey.table.reduce("distinct", partial(_distinct_in_block, choose), choose, survey.frame)
     if len(found) < count:
         raise ValueError(
