@@ -133,6 +133,10 @@ class Edges(Sized):
             pulls[tile] = csr_array((shares[span], np.arange(len(steps)), bounds - bounds[0])) @ steps
         return EdgeSum(outer, groups[starts[:-1]], pulls)
 
+    def total_over(self, rows: Array) -> InformationSum:
+        """The whole sum at once, where the targets are indices into `rows`."""
+        return self.total(self.add_up(rows, np.arange(self.targets.size), self.targets.ravel()))
+
     def total(self, edge_sum: EdgeSum) -> InformationSum:
         """Complete the sum over all edges."""
         pulls = edge_sum.pulls * np.sqrt(self.group_weights[edge_sum.groups, None])

@@ -44,11 +44,8 @@ class LocalScore(Sized):
 
         cells = Cells.fit(sample, spectrum, cell_count(len(sample), len(sample), len(sample)))
         rows = Rows(sample.astype(np.float32), np.arange(len(sample)))
-        homes = cells.homes(rows.values)
-        index, recall = CellIndex.of(cells, rows, k + 1, homes).calibrated(rows, k, k, RECALL, len(rows))
-        return LocalScore(
-            rows.values[np.argsort(homes, kind="stable")], k, cells.axes, cells.centres, index.cells.reach
-        ), recall
+        index, recall = CellIndex.of(cells, rows, k + 1).calibrated(rows, k, k, RECALL, len(rows))
+        return LocalScore(rows.values, k, cells.axes, cells.centres, index.cells.reach), recall
 
     def relative_to(self, radii: Array, trace: float) -> LocalScore:
         """The "slof" score, given `distances` of the reference rows."""

@@ -46,6 +46,10 @@ class Rows(Sized):
         weights = None if self.weights is None else self.weights[index]
         return Rows(take_rows(self.values, index), self.positions[index], weights)
 
+    def rising_order(self) -> Array | slice:
+        """The index that sorts the rows by position."""
+        return slice(None) if (np.diff(self.positions) > 0).all() else np.argsort(self.positions)
+
     def with_values(self, values: Array) -> Rows:
         return Rows(values, self.positions, self.weights)
 

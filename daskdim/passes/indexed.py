@@ -13,7 +13,7 @@ from daskdim.kernels.information import Edges, InformationSum, distance_floor
 from daskdim.kernels.rows import Array, Rows, Sized, draw_order
 from daskdim.kernels.search.exact import ExactIndex, Index, Neighbours, recall
 from daskdim.passes.execution import task, tree
-from daskdim.passes.plan import PROBES, RECALL, Plan
+from daskdim.passes.plan import PROBES, RECALL, Plan, fit_cells
 from daskdim.passes.survey import Survey
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class _Indexed(Sized):
     recall: float
 
     def search(self, span: slice, k: int) -> tuple[Rows, Neighbours]:
-        queries = self.index.rows.take(np.sort(self.asking[span]))
+        queries = self.index.rows.take(self.asking[span])
         return queries, self.index.search(queries, k)
 
 
@@ -43,12 +43,7 @@ def sum_with_index(survey: Survey, plan: Plan) -> tuple[InformationSum, dict[str
         f"An index of all {n_rows:,} rows",
         "Leave `queries` and `neighbors` at 'auto', which need the same memory for any number of rows.",
     )
-    cells = None
-    if plan.search == "cells":
-        from daskdim.kernels.search.cells import Cells, cell_count
-
-        sample = survey.frame.encode_rows(survey.sample, float).values
-        cells = Cells.fit(sample, survey.spectrum, cell_count(n_rows, plan.queries, len(sample)))
+    cells = fit_cells(survey, plan) if plan.search == "cells" else None
     parts = table.map("encode", partial(_encode, plan), survey.frame, cells)
     indexed = task("index", partial(_build, plan), *parts)
 
@@ -76,28 +71,28 @@ def _encode(plan: Plan, frame: Frame, cells: Cells | None, rows: Rows) -> tuple[
 def _build(plan: Plan, *parts: tuple[Rows, Cells | None, Any]) -> _Indexed:
     rows, cells = Rows.concatenate([part[0] for part in parts]), parts[0][1]
     index: Index = ExactIndex(rows)
-    measured = 1.0
+    measured, groups = 1.0, np.zeros(len(rows), int)
     if cells is not None:
         from daskdim.kernels.search.cells import CellIndex
 
         homes = np.concatenate([part[2] for part in parts])
-        order = np.lexsort((rows.positions, homes))  # a batch of queries then visits few cells
-        rows = rows.take(order)
-        index, measured = CellIndex.of(cells, rows, plan.k, homes[order]).calibrated(
+        index, measured = CellIndex.of(cells, rows, plan.k, homes).calibrated(
             _first_drawn(rows, plan), plan.k, plan.k, RECALL, plan.queries
         )
+        groups = homes[rows.rising_order()]
     elif plan.search == "pynndescent":
         from daskdim.kernels.search.descent import DescentIndex
 
         index, audit = DescentIndex.of(rows, plan.k, plan.seed), _first_drawn(rows, plan)
         measured = recall(index.search(audit, plan.k), ExactIndex(rows).search(audit, plan.k))
     asking = draw_order(index.rows.positions, plan.queries, plan.seed)
-    asking[2 * PROBES :].sort()
+    later = asking[2 * PROBES :]
+    later[:] = later[np.argsort(groups[later] * len(rows) + later)]  # a batch of queries then visits few cells
     return _Indexed(index, asking, measured)
 
 
 def _first_drawn(rows: Rows, plan: Plan) -> Rows:
-    return rows.take(draw_order(rows.positions, 256, plan.seed))
+    return rows.take(draw_order(rows.positions, 512, plan.seed))
 
 
 def _floor(trace: float, *searches: tuple[Rows, Neighbours]) -> float:
@@ -107,8 +102,7 @@ def _floor(trace: float, *searches: tuple[Rows, Neighbours]) -> float:
 def _add_up(plan: Plan, indexed: _Indexed, floor: float, search: tuple[Rows, Neighbours]) -> InformationSum:
     queries, found = search
     edges = Edges.of(queries.values, queries.weights_or_ones(), found.distances, found.targets, plan.estimator, floor)
-    ends = edges.targets.ravel()
-    return edges.total(edges.add_up(indexed.index.rows.values, np.arange(len(ends)), ends))
+    return edges.total_over(indexed.index.rows.values)
 
 
 def _search_and_add_up(plan: Plan, span: slice, indexed: _Indexed, floor: float) -> InformationSum:

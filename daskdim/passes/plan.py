@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from daskdim.kernels.information import Estimator, default_neighbours
 from daskdim.passes.survey import Survey
+
+if TYPE_CHECKING:
+    from daskdim.kernels.search.cells import Cells
 
 Search = Literal["auto", "exact", "cells", "pynndescent"]
 Queries = Literal["auto", "all"] | int
@@ -57,3 +60,10 @@ class Plan:
     @property
     def precision(self) -> str:
         return "float64" if self.search == "exact" else "float32"
+
+
+def fit_cells(survey: Survey, plan: Plan) -> Cells:
+    from daskdim.kernels.search.cells import Cells, cell_count  # loads numba
+
+    sample = survey.frame.encode_rows(survey.sample, float).values
+    return Cells.fit(sample, survey.spectrum, cell_count(survey.n_rows, plan.queries, len(sample)))

@@ -12,9 +12,11 @@ import numpy as np
 from daskdim.kernels.frame import Frame
 from daskdim.kernels.information import Edges, EdgeSum, InformationSum, distance_floor, informative_axes, overlap
 from daskdim.kernels.rows import Rows, draw
-from daskdim.kernels.search.cells import CellProbes, Cells, cell_count, merge_neighbours
+from daskdim.kernels.search.cells import Cells
 from daskdim.kernels.search.exact import ExactIndex, Neighbours
-from daskdim.passes.plan import PROBES, RECALL, Plan
+from daskdim.kernels.search.probing import Probes, Winners, merge_neighbours
+from daskdim.passes.execution import Runner, task, tree
+from daskdim.passes.plan import PROBES, RECALL, Plan, fit_cells
 from daskdim.passes.survey import Survey
 
 MOST_PROBES = 8 * PROBES
@@ -29,14 +31,14 @@ def sum_with_probes(survey: Survey, plan: Plan) -> tuple[InformationSum, dict[st
         f"The search for {plan.k - 1:,} neighbours of {plan.queries:,} rows",
         "Lower `queries` or `n_neighbors`.",
     )
-    search = _exact_search if plan.search == "exact" else _cell_search(survey, plan)
+    cells = None if plan.search == "exact" else fit_cells(survey, plan)
     pool, asked, floor = survey.sample, 0, None
     halves: list[list[InformationSum]] = [[], []]
     while True:
         queries = survey.frame.encode_rows(pool.take(slice(asked, plan.queries)), plan.precision)
-        found, recall = search(survey, plan, queries)
+        found, winners, recall = _search(survey, plan, cells, queries)
         floor = floor or distance_floor(found.distances[:, -1], survey.spectrum.trace)
-        for half, total in zip(halves, _add_up(survey, plan, queries, found, floor)):
+        for half, total in zip(halves, _add_up(survey, plan, queries, found, winners, floor)):
             half.append(total)
         sums = [InformationSum.merge(half) for half in halves]
         agreement, settled = _agreement(survey, sums)
@@ -53,9 +55,15 @@ def _draw_usable(choose: Callable[[Sequence[Rows]], Rows], frame: Frame, rows: R
     return choose([rows.take(np.isin(rows.positions, frame.encode_rows(rows, np.float32).positions))])
 
 
-def _exact_search(survey: Survey, plan: Plan, queries: Rows) -> tuple[Neighbours, float]:
-    kernel = partial(_search_exactly, plan.k)
-    return survey.usable.reduce("neighbours", kernel, merge_neighbours, survey.frame, queries), 1.0
+def _search(survey: Survey, plan: Plan, cells: Cells | None, queries: Rows) -> tuple[Neighbours, Winners, float]:
+    """One pass for the queries' neighbours. Also gives the rows that it could keep, and the recall."""
+    reduce, frame = survey.usable.reduce, survey.frame
+    if cells is None:
+        return reduce("neighbours", partial(_search_exactly, plan.k), merge_neighbours, frame, queries), Winners(), 1.0
+    sample = frame.encode_rows(survey.sample, np.float32)
+    probes, recall = Probes.of(cells, sample, queries, plan.k, survey.n_rows, RECALL)
+    winners = Winners(len(queries), plan.k, frame.width)
+    return reduce("neighbours", _search_cells, merge_neighbours, frame, probes, winners), winners, recall
 
 
 def _search_exactly(k: int, frame: Frame, queries: Rows, rows: Rows) -> Neighbours:
@@ -63,29 +71,23 @@ def _search_exactly(k: int, frame: Frame, queries: Rows, rows: Rows) -> Neighbou
     return ExactIndex(rows).search(queries, k).by_position(rows)
 
 
-def _cell_search(survey: Survey, plan: Plan) -> Callable[[Survey, Plan, Rows], tuple[Neighbours, float]]:
-    sample = survey.frame.encode_rows(survey.sample, np.float32)
-    count = cell_count(survey.n_rows, plan.queries, len(sample))
-    cells = Cells.fit(survey.frame.encode_rows(survey.sample, float).values, survey.spectrum, count)
-
-    def search(survey: Survey, plan: Plan, queries: Rows) -> tuple[Neighbours, float]:
-        probes, recall = CellProbes.of(cells, sample, queries, plan.k, survey.n_rows, RECALL)
-        return survey.usable.reduce("neighbours", _search_cells, merge_neighbours, survey.frame, probes), recall
-
-    return search
+def _search_cells(frame: Frame, probes: Probes, winners: Winners, rows: Rows) -> Neighbours:
+    return probes.search_in(frame.encode_rows(rows, np.float32), winners)
 
 
-def _search_cells(frame: Frame, probes: CellProbes, rows: Rows) -> Neighbours:
-    return probes.search_in(frame.encode_rows(rows, np.float32))
-
-
-def _add_up(survey: Survey, plan: Plan, queries: Rows, found: Neighbours, floor: float) -> list[InformationSum]:
-    """One more pass, in which each block adds the neighbours that it holds, for each half of the queries."""
-    weights = queries.weights_or_ones()
+def _add_up(
+    survey: Survey, plan: Plan, queries: Rows, found: Neighbours, winners: Winners, floor: float
+) -> list[InformationSum]:
+    """The sums for each half of the queries: from the rows that were kept, or else from one more pass."""
+    kept = winners.rows_of(found)
+    weights, targets = queries.weights_or_ones(), found.targets if kept is None else kept[1]
     halves = [
-        Edges.of(queries.values[half], weights[half], found.distances[half], found.targets[half], plan.estimator, floor)
-        for half in (slice(0, None, 2), slice(1, None, 2))
+        Edges.of(queries.values[half], weights[half], found.distances[half], targets[half], plan.estimator, floor)
+        for half in (slice(len(queries) // 2), slice(len(queries) // 2, None))
     ]
+    if kept is not None:
+        parts = [task("information", partial(edges.total_over, kept[0])) for edges in halves]
+        return Runner(local=True, progress=False).compute("information", tree("information", list, parts))
     sums = survey.usable.reduce("information", _add_up_block, _merge_halves, survey.frame, halves)
     return [edges.total(edge_sum) for edges, edge_sum in zip(halves, sums)]
 

@@ -7,17 +7,18 @@ chosen from the recall measured on a sample.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property
 
 import numpy as np
 
 from daskdim.kernels.rows import Array, Rows, Sized, tiles
-from daskdim.kernels.search.compiled import merge_lists, scan_cells
+from daskdim.kernels.search.compiled import read_only, scan_cells
 from daskdim.kernels.search.exact import Neighbours, first_of_copies
 from daskdim.kernels.spectrum import Spectrum
 
+LANES, NO_ROW = 16, 2**32 - 1
 AUDIT_ROWS = 512  # rows of the sample on which recall is measured; the centres never see them
 CHEAP_WORK = 2e10  # multiplications that take a fraction of a second, and so are not worth saving
 
@@ -33,6 +34,34 @@ class Lists(Sized):
     def of(cells: Array, entries: Array, count: int) -> Lists:
         order = np.argsort(cells.astype(np.uint16), kind="stable")  # 16 bits: a radix sort
         return Lists(entries[order].astype(np.int32), np.append(0, np.bincount(cells, minlength=count).cumsum()))
+
+
+@dataclass(frozen=True, eq=False)
+class Shortlists:
+    """Each query's best rows so far, as falling `keys`: the bits of the squared distance, then the row."""
+
+    keys: Array
+
+    @staticmethod
+    def within(bounds: Array, k: int) -> Shortlists:
+        """Empty lists that admit no row beyond the squared distances `bounds`."""
+        keys = np.full((len(bounds), -(-k // LANES) * LANES + 1), -1)  # whole vectors, padded with sentinels
+        keys[:, :k] = bounds.astype(np.float32).view(np.int32).astype(np.int64)[:, None] << 32 | NO_ROW
+        return Shortlists(keys)
+
+    @property
+    def bounds(self) -> Array:
+        """The squared distance that a row must beat."""
+        return _distances_in(self.keys[:, 0])
+
+    def found(self) -> Neighbours:
+        keys = self.keys[:, np.count_nonzero(self.keys[0] >= 0) - 1 :: -1]
+        targets = keys.astype(np.int32).astype(np.int64)  # NO_ROW becomes -1
+        return Neighbours(np.where(targets < 0, np.float32(np.inf), _distances_in(keys)), targets)
+
+
+def _distances_in(keys: Array) -> Array:
+    return (keys >> 32).astype(np.int32).view(np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +137,7 @@ class Cells(Sized):
 
 @dataclass(frozen=True, eq=False)
 class CellIndex(Sized):
-    """float32 `rows`, listed by the cell that they lie in."""
+    """float32 `rows` by rising position, so that ties go to the first, listed by the cell that they lie in."""
 
     cells: Cells
     rows: Rows
@@ -117,7 +146,9 @@ class CellIndex(Sized):
     @staticmethod
     def of(cells: Cells, rows: Rows, k: int, homes: Array | None = None) -> CellIndex:
         """An index for searches of up to `k` neighbours."""
-        homes = cells.homes(rows.values) if homes is None else homes
+        order = rows.rising_order()
+        rows = rows.take(order)
+        homes = cells.homes(rows.values) if homes is None else homes[order]
         kept = np.ones(len(rows), bool)
         crowded = np.bincount(homes, minlength=len(cells)) > max(1024, len(rows) // 32, 8 * len(rows) // len(cells))
         if crowded.any():
@@ -126,25 +157,23 @@ class CellIndex(Sized):
         return CellIndex(cells, rows, Lists.of(homes[kept], np.flatnonzero(kept), len(cells)))
 
     def search(self, queries: Rows, k: int) -> Neighbours:
-        homes, found = self.search_homes(queries, k)
-        visits = self.cells.visits(queries.values, homes, found.distances[:, -1], at_home=False)
-        return self.scan(queries, visits, found)
+        homes, best = self.search_homes(queries, k)
+        return self.scan(queries, self.cells.visits(queries.values, homes, best.bounds, at_home=False), best).found()
 
-    def search_homes(self, queries: Rows, k: int) -> tuple[Array, Neighbours]:
+    def search_homes(self, queries: Rows, k: int) -> tuple[Array, Shortlists]:
         """Each query's cell and its neighbours there. The k-th of them sets its search radius."""
         homes = self.cells.homes(queries.values)
         visits = Lists.of(homes, np.arange(len(queries)), len(self.cells))
-        return homes, self.scan(queries, visits, Neighbours.none(len(queries), k, np.dtype(np.float32)))
+        return homes, self.scan(queries, visits, Shortlists.within(np.full(len(queries), np.inf), k))
 
-    def scan(self, queries: Rows, visits: Lists, found: Neighbours, bounds: Array | None = None) -> Neighbours:
-        """Improve `found`, in place, with the rows of the cells visited."""
-        bounds = np.full(len(queries), np.inf, np.float32) if bounds is None else bounds
+    def scan(self, queries: Rows, visits: Lists, best: Shortlists) -> Shortlists:
+        """Improve `best`, in place, with the rows of the cells visited."""
         inputs = (
             *(self.rows.values, self.rows.positions, self.members.entries, self.members.starts),
-            *(queries.values, queries.positions, visits.entries, visits.starts, bounds),
+            *(queries.values, queries.positions, visits.entries, visits.starts),
         )
-        scan_cells(*map(_read_only, inputs), found.distances, found.targets)
-        return found
+        scan_cells(*map(read_only, inputs), best.keys)
+        return best
 
     def calibrated(self, sample: Rows, k: int, k_true: int, wanted: float, load: float) -> tuple[CellIndex, float]:
         """The index with a reach that finds the share `wanted` of the `k_true` nearest, and that recall.
@@ -156,7 +185,7 @@ class CellIndex(Sized):
         truth = replace(self, cells=replace(self.cells, reach=1.0)).search(audit, k_true)
         homes, near = self.search_homes(audit, k)
         walls = np.concatenate([walls for _, walls in self.cells.walls(audit.values, homes)])
-        needs = np.clip(walls / np.maximum(np.sqrt(near.distances[:, -1:]), 1e-30), 0, 1)
+        needs = np.clip(walls / np.maximum(np.sqrt(near.bounds[:, None]), 1e-30), 0, 1)
         true_cells = self.cells.homes(self.rows.values[truth.targets.ravel()]).reshape(truth.targets.shape)
         needed = np.take_along_axis(needs, true_cells, axis=1)
         sizes = np.diff(self.members.starts) * load * (audit.values.shape[1] + 16)
@@ -170,56 +199,6 @@ class CellIndex(Sized):
         return replace(self, cells=replace(self.cells, reach=float(reach))), float(np.mean(needed <= reach))
 
 
-@dataclass(frozen=True, eq=False)
-class CellProbes(Sized):
-    """Queries that wait for blocks of rows: the cells that they visit, and how far they look."""
-
-    cells: Cells
-    queries: Rows
-    visits: Lists
-    bounds: Array
-    k: int
-
-    @staticmethod
-    def of(cells: Cells, sample: Rows, queries: Rows, k: int, n_rows: int, wanted: float) -> tuple[CellProbes, float]:
-        """Plan the search of `n_rows` from a `sample` of them. Also gives the recall on that sample."""
-        from scipy.special import bdtrc
-
-        # Few of a query's k nearest are in the sample, so its next one there almost surely lies beyond them.
-        share = len(sample) / n_rows
-        beyond = int(np.argmax(bdtrc(np.arange(k + 1), k, share) < 0.003)) + 1
-        beyond = min(max(beyond, 2), k)
-        index, recall = CellIndex.of(cells, sample, k).calibrated(
-            sample, beyond, max(1, round(k * share)), wanted, len(queries) / share
-        )
-        homes, found = index.search_homes(queries, beyond)
-        visits = index.cells.visits(queries.values, homes, found.distances[:, -1], at_home=True)
-        found = index.scan(queries, visits, Neighbours.none(len(queries), beyond, np.dtype(np.float32)))
-        return CellProbes(index.cells, queries, visits, found.distances[:, -1].copy(), k), recall
-
-    def search_in(self, rows: Rows) -> Neighbours:
-        found = Neighbours.none(len(self.queries), self.k, np.dtype(np.float32))
-        index = CellIndex.of(self.cells, rows, self.k)
-        return index.scan(self.queries, self.visits, found, self.bounds).by_position(rows)
-
-
-def merge_neighbours(parts: Sequence[Neighbours]) -> Neighbours:
-    """The nearest among the same queries' neighbours in different blocks, whose targets are positions."""
-
-    def merge(first: Neighbours, second: Neighbours) -> Neighbours:
-        lists = first.distances, first.targets, second.distances, second.targets
-        return Neighbours(*merge_lists(*map(_read_only, lists)))
-
-    return reduce(merge, parts)
-
-
 def cell_count(n_rows: int, n_queries: int, n_sample: int) -> int:
     """More cells make each query cheaper and each row dearer."""
-    return int(np.clip(min(1.5 * np.sqrt(n_rows), 3 * np.sqrt(n_queries)), 1, max(1, min(2048, n_sample // 24))))
-
-
-def _read_only(array: Array) -> Array:
-    """One kind of array, whatever the caller holds, so that numba compiles each loop only once."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view
+    return int(np.clip(min(0.75 * np.sqrt(n_rows), 2 * np.sqrt(n_queries)), 1, max(1, min(2048, n_sample // 32))))

@@ -25,7 +25,7 @@ class DescentIndex(Sized):
 
     @staticmethod
     def of(rows: Rows, k: int, seed: int) -> DescentIndex:
-        rows = rows.take(np.argsort(rows.positions))
+        rows = rows.take(rows.rising_order())
         kept = np.flatnonzero(first_of_copies(rows, k + 1))
         with _ONE_BUILD_AT_A_TIME:
             from pynndescent import NNDescent
