@@ -177,7 +177,7 @@ def score_map(scores: xr.DataArray, *, pixels: int = 400, ax: Axes | None = None
     return ax
 
 
-def label_map(labels: xr.DataArray, *, pixels: int = 1000, ax: Axes | None = None) -> Axes:
+def label_map(labels: xr.DataArray, *, pixels: int = 400, ax: Axes | None = None) -> Axes:
     """Draw cluster labels or outlier flags over two dimensions. The label -1 is left blank.
 
     Args:
@@ -356,6 +356,7 @@ def _draw_map(ax: Axes, grid: xr.DataArray, **style: Any) -> ScalarMappable:
     ax.set(xlabel=_axis_label(across), ylabel=_axis_label(up))
     ax.yaxis.set_inverted(grid.attrs["downwards"])
     if "M" not in (up.dtype.kind, across.dtype.kind):
+        ax.locator_params(axis="x", nbins=4)  # projected coordinates have many digits
         height, width = (abs(float(axis[-1]) - float(axis[0])) for axis in (up, across))
         if width / 4 < height < 4 * width:  # most likely in one unit
             ax.set_aspect("equal")

@@ -7,21 +7,23 @@ from typing import Any, Literal, Self
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, OutlierMixin, TransformerMixin
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, OutlierMixin, TransformerMixin
 from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from daskdim.kernels.cluster_shapes import ClusterScaling
 from daskdim.kernels.gaps import FEWEST_ROWS
 from daskdim.kernels.information import Estimator
 from daskdim.kernels.rows import Array
-from daskdim.kernels.weights import Order
+from daskdim.kernels.weights import Order, QuadraticMetric
 from daskdim.models import arguments
+from daskdim.models.clustering import fit_clusters
 from daskdim.models.distance_fit import fit_distance
 from daskdim.models.metrics import MetricName
 from daskdim.models.projection import Method, fit_projection
 from daskdim.passes.plan import Queries, Search
 
-__all__ = ["OutlierDetector", "Projector"]
+__all__ = ["Clusterer", "OutlierDetector", "Projector"]
 
 Seed = int | np.random.RandomState | None
 ThresholdRows = Literal["fitted", "new"]
@@ -163,3 +165,56 @@ class OutlierDetector(OutlierMixin, _TableEstimator):
     def predict(self, X: ArrayLike) -> Array:
         """-1 for outliers, and 1 for the other rows."""
         return np.where(self.decision_function(X) < 0, -1, 1)
+
+
+class Clusterer(ClusterMixin, _TableEstimator):
+    """K-means under each cluster's own distance. Its parameters are those of `daskdim.fit_clusters`.
+
+    Attributes:
+        model_ (Clustering): The fitted model.
+        labels_ (ndarray): Each fitted row's cluster.
+        cluster_centers_ (ndarray): The means (n_clusters, n_features), in the units of `X`.
+        n_iter_ (int): The iterations of the chosen start.
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        metric: QuadraticMetric = "simplicial",
+        order: Order = "auto",
+        scaling: ClusterScaling = "volume",
+        n_init: int = 10,
+        max_iter: int = 100,
+        tol: float = 1e-3,
+        standardize: bool = True,
+        random_state: Seed = 0,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.metric = metric
+        self.order = order
+        self.scaling = scaling
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.standardize = standardize
+        self.random_state = random_state
+
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
+        """Cluster the rows of `X`. `y` is ignored."""
+        rows = self._rows(X, fitting=True)
+        self.model_ = fit_clusters(rows, **self._options())
+        self.labels_ = self.model_.predict(rows).to_numpy()
+        self.cluster_centers_ = np.asarray(self.model_.centers)
+        self.n_iter_ = sum(self.model_.report[key] for key in ("sample_iterations", "archive_iterations"))
+        return self
+
+    def predict(self, X: ArrayLike) -> Array:
+        """Each row's cluster."""
+        rows = self._rows(X)
+        return self.model_.predict(rows).to_numpy()
+
+    def score(self, X: ArrayLike, y: object = None) -> float:
+        """The negated sum of the rows' squared distances under their own clusters. `y` is ignored."""
+        rows = self._rows(X)
+        return -float(self.model_.score(rows).sum(dtype=float))

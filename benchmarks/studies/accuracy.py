@@ -10,7 +10,7 @@ import daskdim
 from benchmarks.studies.datasets import gaussian, labelled
 from benchmarks.studies.tables import print_table
 
-DRAWS = 20
+DRAWS = 50
 
 
 def adjusted_information(rows: np.ndarray, covariance: np.ndarray, estimator: str) -> np.ndarray:
