@@ -47,7 +47,8 @@ class Moments(Sized):
 
     @staticmethod
     def merge(parts: Sequence[Moments]) -> Moments:
-        return reduce(Moments.__add__, parts)
+        with np.errstate(over="ignore", invalid="ignore"):  # reported once, when the features are scaled
+            return reduce(Moments.__add__, parts)
 
     def __add__(self, other: Moments) -> Moments:
         count, weight = self.count + other.count, self.weight + other.weight

@@ -17,9 +17,11 @@ from daskdim.models.fitting import FitOptions, Problem
 from daskdim.models.model import Model
 from daskdim.models.samples import Samples, grid_mapping_of
 from daskdim.models.variables import Data, Names, decoded
+from daskdim.passes.execution import Runner
+from daskdim.passes.indexed import require_index_memory
 from daskdim.passes.information import estimate_information
 from daskdim.passes.plan import Plan, Queries, Search, sample_size
-from daskdim.passes.survey import Needs
+from daskdim.passes.survey import SKETCH_RANK, Needs
 
 Method = Literal["nndim", "pca"]
 
@@ -139,6 +141,9 @@ def fit_projection(
     arguments.choice("neighbors", neighbors, Search)
     problem = Problem.of(data, dims, options)
     _require_rank(n_components, min(problem.source.n_features, problem.source.n_samples - 1), "at most")
+    if method == "nndim" and (queries == "all" or neighbors == "pynndescent"):
+        source = problem.source
+        require_index_memory(Runner(source.is_local), source.n_samples, min(source.n_features, SKETCH_RANK), 0.1)
 
     survey = problem.survey(Needs(sample_size(queries) if method == "nndim" else 0, False, n_components or 0))
     eigenvalues, axes = principal_range(survey.spectrum)

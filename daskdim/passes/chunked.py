@@ -16,7 +16,7 @@ import numpy as np
 from dask.delayed import Delayed
 
 from daskdim.kernels.rows import Array, Rows
-from daskdim.passes.execution import Runner
+from daskdim.passes.execution import Runner, new_key
 from daskdim.passes.source import BLOCK_ELEMENTS, NARROWEST, Numbering, Source, as_table, join, largest_block, split
 
 SLAB_BYTES = 1 << 28  # the most that is read at once to complete some rows
@@ -69,7 +69,7 @@ def blocks_of(source: Source, runner: Runner) -> tuple[list[Delayed], list[Tempo
     rows = da.map_blocks(
         maker,
         *(whole_rows(array, chunks) for array in arrays),
-        name="daskdim-rows",
+        name=new_key("rows"),
         chunks=(*chunks, (1,)),
         meta=np.empty((0,) * (ndim + 1), object),
     )

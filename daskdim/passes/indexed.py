@@ -12,7 +12,7 @@ from daskdim.kernels.frame import Frame
 from daskdim.kernels.information import Edges, InformationSum, distance_floor
 from daskdim.kernels.rows import Array, Rows, Sized, draw_order
 from daskdim.kernels.search.exact import ExactIndex, Index, Neighbours, recall
-from daskdim.passes.execution import task, tree
+from daskdim.passes.execution import Runner, task, tree
 from daskdim.passes.plan import PROBES, RECALL, Plan, fit_cells
 from daskdim.passes.survey import Survey
 
@@ -36,13 +36,18 @@ class _Indexed(Sized):
         return queries, self.index.search(queries, k)
 
 
-def sum_with_index(survey: Survey, plan: Plan) -> tuple[InformationSum, dict[str, Any]]:
-    table, n_rows = survey.usable, survey.n_rows
-    table.runner.require_memory(
-        n_rows * (3 * np.dtype(plan.precision).itemsize * survey.frame.width + 64),
-        f"An index of all {n_rows:,} rows",
+def require_index_memory(runner: Runner, n_rows: int, width: int, share: float = 1.0) -> None:
+    """Refuse an index that would not fit, even if only `share` of the rows were unmasked."""
+    runner.require_memory(
+        n_rows * share * (12 * width + 64),
+        f"An index of all {n_rows:,} rows" + (f", even if only {share:.0%} are unmasked," if share < 1 else ""),
         "Leave `queries` and `neighbors` at 'auto', which need the same memory for any number of rows.",
     )
+
+
+def sum_with_index(survey: Survey, plan: Plan) -> tuple[InformationSum, dict[str, Any]]:
+    table = survey.usable
+    require_index_memory(table.runner, survey.n_rows, survey.frame.width * (2 if plan.search == "exact" else 1))
     cells = fit_cells(survey, plan) if plan.search == "cells" else None
     parts = table.map("encode", partial(_encode, plan), survey.frame, cells)
     indexed = task("index", partial(_build, plan), *parts)

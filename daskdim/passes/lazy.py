@@ -5,61 +5,57 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
-from uuid import uuid4
 
+import dask
 import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
-from dask.graph_manipulation import clone
 
 from daskdim.kernels.frame import RowMap
 from daskdim.kernels.rows import Array
-from daskdim.passes.chunked import SLAB_BYTES, Grid, is_scattered, require_classic_arrays, sample_chunks, whole_rows
-from daskdim.passes.execution import on_one_core, share
-from daskdim.passes.source import Numbering, Source, as_table, split, windows_of
+from daskdim.passes.chunked import (
+    SLAB_BYTES,
+    Grid,
+    is_scattered,
+    require_classic_arrays,
+    sample_chunks,
+    whole_rows,
+)
+from daskdim.passes.execution import active_client, new_key, on_one_core, share
+from daskdim.passes.source import Numbering, Source, as_table, split
 
 
 def apply_lazily(name: str, source: Source, row_map: RowMap) -> da.Array:
     require_classic_arrays()
     chunks, model = sample_chunks(source), share("model", row_map)
+    axes = tuple(range(len(chunks)))
+    new_axes = dict(enumerate(row_map.shape, start=-len(row_map.shape)))
 
-    def mapped(method: Callable[[RowMap, Array], Array], arrays: Sequence[da.Array], dtype: Any) -> da.Array:
-        axes = tuple(range(len(chunks)))
-        own = sample_chunks(Source(tuple(arrays), arrays[0].shape[: len(chunks)], source.numbering))
-        new_axes = dict(enumerate(row_map.shape, start=-len(row_map.shape)))
-        inputs = [
-            item for index, array in enumerate(arrays) for item in (whole_rows(array, own), (*axes, len(axes) + index))
-        ]
+    def mapped(function: Callable[..., Array], inputs: Sequence[tuple[da.Array, tuple[int, ...]]]) -> da.Array:
         return da.blockwise(
-            _BlockMap(method, len(chunks), dtype),
+            function,
             (*axes, *new_axes),
-            *(model, None, *inputs),
+            *(model, None, *(item for pair in inputs for item in pair)),
             new_axes=new_axes,
             concatenate=True,
             align_arrays=False,
-            name=f"daskdim-{name}-{uuid4().hex}",
+            name=new_key(name),
             meta=np.empty((0,) * (len(axes) + len(new_axes)), row_map.dtype),
         )
 
-    if not any(is_scattered(array, chunks) for array in source.arrays):
-        return mapped(RowMap.__call__, source.arrays, source.dtype)
-    if row_map.frame.basis is not None:
+    def by_block(method: Callable[[RowMap, Array], Array], arrays: Sequence[da.Array], dtype: Any) -> da.Array:
+        inputs = [(whole_rows(array, chunks), (*axes, len(axes) + index)) for index, array in enumerate(arrays)]
+        return mapped(_BlockMap(method, len(axes), dtype), inputs)
+
+    scattered = any(is_scattered(array, chunks) for array in source.arrays)
+    if scattered and row_map.frame.basis is not None:
         sums = [_partial_sums(part, chunks, model, row_map) for part in source.transposed()]
-        return mapped(RowMap.from_sums, [sum(sums[1:], sums[0])], float)
-    # The rows must be whole, and cannot all be held: each slab of them reads the chunks for itself.
-    slabs = split(chunks, max(1, SLAB_BYTES // (source.n_features * source.dtype.itemsize)))
-    results = np.empty([len(axis) for axis in slabs] + [1] * len(row_map.shape), object)
-    for index, window in enumerate(windows_of(slabs)):
-        results.flat[index : index + 1] = _boxed(
-            mapped(RowMap.__call__, [clone(array[window]) for array in source.arrays], source.dtype)
-        )
-    return da.block(results.tolist()).rechunk((*chunks, *row_map.shape))
-
-
-def _boxed(array: da.Array) -> Array:
-    box = np.empty(1, object)
-    box[0] = array
-    return box
+        return by_block(RowMap.from_sums, [sum(sums[1:], sums[0])], float)
+    if scattered and active_client() is None:  # a cluster's workers spill for themselves
+        slabs = split(chunks, max(1, SLAB_BYTES // (source.n_features * source.dtype.itemsize)))
+        indices = [(da.arange(size, chunks=(slabs[axis],)), (axis,)) for axis, size in enumerate(source.shape)]
+        return mapped(_SlabMap(source), indices).rechunk((*chunks, *row_map.shape))
+    return by_block(RowMap.__call__, source.arrays, source.dtype)
 
 
 @dataclass(frozen=True)
@@ -71,6 +67,18 @@ class _BlockMap:
     def __call__(self, row_map: RowMap, *pieces: Array) -> Array:
         results = on_one_core(self.method, row_map, as_table(pieces, self.ndim, self.dtype))
         return results.reshape((*pieces[0].shape[: self.ndim], *row_map.shape))
+
+
+@dataclass(frozen=True, eq=False)
+class _SlabMap:
+    """Reads a slab of whole rows by itself. In one graph, Dask would keep every chunk for the next slab."""
+
+    source: Source
+
+    def __call__(self, row_map: RowMap, *indices: Array) -> Array:
+        window = tuple(slice(each[0], each[-1] + 1) if len(each) else slice(0) for each in indices)
+        pieces = dask.compute(*(array[window] for array in self.source.arrays), scheduler="synchronous")
+        return _BlockMap(RowMap.__call__, len(window), self.source.dtype)(row_map, *pieces)
 
 
 @dataclass(frozen=True)
@@ -96,7 +104,7 @@ def _partial_sums(features: Source, chunks: Sequence[tuple[int, ...]], model: De
         _BlockSums(Grid(array.chunks[:ndim]), features.numbering, features.dtype),
         array[..., None],
         model,
-        name="daskdim-partial-sums",
+        name=new_key("partial-sums"),
         chunks=(*((1,) * count for count in array.numblocks[:ndim]), *array.chunks[ndim:], (width,)),
         meta=np.empty((0,) * (array.ndim + 1)),
     )
