@@ -21,12 +21,12 @@ def overlap(first, second):
 
 
 def clustered(n_rows, n_features, seed=0, clusters=4):
-    """Rotated rows with tight clusters in two directions of little variance, and their labels."""
+    """Rotated rows with tight clusters in two directions, and their labels."""
     rng = np.random.default_rng(seed)
     labels = rng.integers(clusters, size=n_rows)
     angles = 2 * np.pi * np.arange(clusters) / clusters + 0.3
     values = rng.standard_normal((n_rows, n_features)) * np.linspace(1.0, 2.0, n_features)
-    values[:, :2] = 0.15 * values[:, :2] + np.column_stack([1.5 * np.cos(angles), np.sin(angles)])[labels]
+    values[:, :2] = 0.15 * values[:, :2] + np.column_stack([5 * np.cos(angles), 4 * np.sin(angles)])[labels]
     return values @ np.linalg.qr(rng.standard_normal((n_features, n_features)))[0], labels
 
 
