@@ -14,6 +14,7 @@ from typing import Any
 
 import dask.array as da
 import locket
+import numpy as np
 import xarray as xr
 import zarr
 
@@ -107,6 +108,14 @@ class Results:
 
 def _create(place: Place, empty: xr.Dataset) -> None:
     empty = portable(empty).compute()
+    # xarray would size text by its longest value, and there is none yet.
+    any_length = np.dtype(object, metadata={"element_type": str})
+    texts = {
+        name: xr.Variable(variable.dims, np.empty(variable.shape, any_length), variable.attrs)
+        for name, variable in empty.coords.variables.items()
+        if variable.size == 0 and variable.dtype.kind in "OT"
+    }
+    empty = empty.drop_vars(list(texts)).assign_coords(xr.Coordinates(texts, indexes={}))
     for variable in empty.variables.values():
         if variable.size == 0:
             shape = tuple(size or 1 << 20 for size in variable.shape)
