@@ -57,9 +57,7 @@ def fit_distance(
     problem = Problem.of(data, dims, options)
     highest = min(problem.source.n_features, problem.source.n_samples - 1)
     if settings.order != "auto" and settings.order > highest:
-        raise ValueError(
-            f"order={order} is out of range: choose 1 to {highest}, or to the data's rank if that is less."
-        )
+        raise ValueError(f"order={order} is out of range: choose 1 to {highest}, and at most the data's rank.")
     survey = problem.survey(Needs(max(settings.sample_size, 0 if share is None else FOLDED_ROWS)))
     scorer, facts = settings.fit(survey, problem.settings.seed)
     report, threshold = facts | survey.report, None

@@ -1,0 +1,77 @@
+"""Times each case beside its peer, in separate processes and taking turns, and prints a Markdown table."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import re
+import statistics
+import subprocess
+import sys
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from benchmarks.speed.cases import CASES, Case, File
+from benchmarks.speed.stores import Store
+
+Run = tuple[str, Store | File]
+
+
+def runs_of(case: Case) -> list[Run]:
+    """The job, its peer, and for a store the time just to read it."""
+    floor: list[Run] = [("read", case.data)] if isinstance(case.data, Store) else []
+    return [(case.job, case.data), (case.peer, case.peer_data or case.data), *floor]
+
+
+def measure(job: str, data: Store | File, stores: Path, folder: Path) -> tuple[float, float] | None:
+    """Seconds and peak bytes, or None if the job fails."""
+    if isinstance(data, File):
+        place = [str(folder / "gridded" / data.name), data.variable, data.dims]
+    else:
+        with ProcessPoolExecutor(1) as maker:  # a child inherits its parent's peak, so keep that low
+            place = [str(maker.submit(data.make, stores).result()), "x", "sample"]
+    done = subprocess.run([sys.executable, "-m", "benchmarks.speed.jobs", job, *place], capture_output=True, text=True)
+    result = None if done.returncode else tuple(json.loads(done.stdout.splitlines()[-1]))
+    print(f"{job} on {data}: {result or done.stderr.splitlines()[-1:]}", file=sys.stderr)
+    return result
+
+
+def row(case: Case, results: dict[Run, list[tuple[float, float] | None]]) -> str:
+    def median(run: Run, column: int, unit: float) -> str:
+        values = [result[column] / unit for result in results[run] if result]
+        return f"{statistics.median(values):.2f}" if values else "failed"
+
+    ours, peer, *floor = runs_of(case)
+    ratios = [theirs[0] / own[0] for own, theirs in zip(results[ours], results[peer]) if own and theirs]
+    cells = [
+        *(str(case), median(ours, 0, 1), median(peer, 0, 1), median(floor[0], 0, 1) if floor else ""),
+        f"**{statistics.median(ratios):.3g}**" if ratios else "",
+        *("" if case.target is None else f"{case.target:.2g}", median(ours, 1, 1e9), median(peer, 1, 1e9)),
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, nargs="?", help="the data folder; without it, real files are skipped")
+    parser.add_argument("--stores", type=Path, default=Path("output/stores"), help="holds 12 GB of generated stores")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", default="", help="a regular expression for 'job | data | peer'")
+    options = parser.parse_args()
+    cases = [case for case in CASES if re.search(options.only, str(case))]
+    cases = [case for case in cases if options.data or isinstance(case.data, Store)]
+    options.stores.mkdir(parents=True, exist_ok=True)
+    measure("score, knn", Store(20_000, 8), options.stores, options.data)  # fills numba's cache
+    measure("fit_projection", Store(100_000, 64), options.stores, options.data)
+    results = defaultdict(list)
+    for _ in range(options.rounds):
+        for run in dict.fromkeys(run for case in cases for run in runs_of(case)):
+            results[run].append(measure(*run, options.stores, options.data))
+    print("| Job | Data | Peer | Job, s | Peer, s | Read, s | Peer ÷ job | Target | Job, GB | Peer, GB |")
+    print("| --- | --- | --- |" + " ---: |" * 7)
+    print("\n".join(row(case, results) for case in cases))
+
+
+if __name__ == "__main__":
+    main()
