@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -20,7 +19,6 @@ from daskdim.kernels.seeding import euclidean_start
 Ending = Literal["stable", "tolerance", "cycle", "max_iter"]
 
 HELD_OUT_STEPS = 15
-LONGEST_CYCLE = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +89,8 @@ class KMeans:
     def on_sample(self, run: Run, max_iter: int, tol: float) -> Run:
         """Iterate on the sample alone."""
 
-        def assign(_: Partition, labels: Array) -> tuple[list[Spread], int]:
+        def assign(partition: Partition) -> tuple[list[Spread], int]:
+            labels = partition.labels(self.sample.values)
             return self._spreads(labels), digest_of(self.sample.positions, labels)
 
         return self._iterate(run, assign, max_iter, tol)
@@ -99,29 +98,28 @@ class KMeans:
     def on_archive(self, run: Run, tally: Callable[[Partition], Tally], max_iter: int, tol: float) -> Run:
         """Iterate on the whole archive, with one call of `tally` for each iteration."""
 
-        def assign(partition: Partition, _: Array) -> tuple[list[Spread], int]:
+        def assign(partition: Partition) -> tuple[list[Spread], int]:
             total = tally(partition)
             return [Spread.of_moments(moments) for moments in total.moments], total.digest
 
         return self._iterate(run, assign, max_iter, tol)
 
     def _iterate(
-        self, run: Run, assign: Callable[[Partition, Array], tuple[list[Spread], int]], max_iter: int, tol: float
+        self, run: Run, assign: Callable[[Partition], tuple[list[Spread], int]], max_iter: int, tol: float
     ) -> Run:
-        """Until an assignment comes back: exactly, by its digest, or but for `tol` of the sample."""
-        labels = run.partition.labels(self.sample.values)
-        history: deque[tuple[int | None, Array]] = deque([(None, labels)], LONGEST_CYCLE)
+        """Until an assignment comes back, or the objective comes within `tol` of one of the last two."""
+        digests: list[int] = []
+        objectives: list[float] = []
         for iteration in range(1, max_iter + 1):
-            spreads, digest = assign(run.partition, labels)
-            if digest == history[0][0]:
-                return replace(run, iterations=iteration, ending="stable")
+            spreads, digest = assign(run.partition)
+            if digest in digests:
+                return replace(run, iterations=iteration, ending="stable" if digest == digests[-1] else "cycle")
             run = self._fit(spreads)
-            labels = run.partition.labels(self.sample.values)
-            tolerated = tol if min(run.sizes) else 0  # a cluster that just started again has yet to find its rows
-            for back, (earlier_digest, earlier_labels) in enumerate(history):
-                if digest == earlier_digest or (tolerated and self._moved(earlier_labels, labels) < tolerated):
-                    return replace(run, iterations=iteration, ending="cycle" if back else "tolerance")
-            history.appendleft((digest, labels))
+            near = [abs(run.objective - earlier) < tol * earlier for earlier in objectives[-2:]]
+            if any(near) and min(run.sizes) > 0:  # a cluster that just started again has yet to find its rows
+                return replace(run, iterations=iteration, ending="tolerance" if near[-1] else "cycle")
+            digests.append(digest)
+            objectives.append(run.objective)
         return replace(run, iterations=max_iter, ending="max_iter")
 
     def _held_out_steps(self, labels: Array, run: Run) -> Iterator[tuple[Array, Run]]:
@@ -140,9 +138,6 @@ class KMeans:
             if np.array_equal(labels, previous) or np.bincount(labels, minlength=self.count).min() == 0:
                 return
             yield labels, (run := self._fit(self._spreads(labels)))
-
-    def _moved(self, first: Array, second: Array) -> float:
-        return float(np.average(first != second, weights=self.sample.weights))
 
     def _spreads(self, labels: Array) -> list[Spread]:
         groups = map(self.sample.take, members_of(labels, self.count))

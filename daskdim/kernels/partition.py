@@ -58,7 +58,7 @@ class Partition(Sized):
 
     def labels(self, coordinates: Array) -> Array:
         labels = np.empty(len(coordinates), LABEL)
-        for tile in tiles(*coordinates.shape, elements=1 << 16, least=512):
+        for tile in tiles(*coordinates.shape, least=512):
             labels[tile] = self._labels(coordinates[tile])
         return labels
 
@@ -73,7 +73,7 @@ class Partition(Sized):
         """float32 decides where its rounding cannot matter, and float64 decides the close calls."""
         with np.errstate(all="ignore"):
             narrow = coordinates.astype(np.float32, copy=False)
-            distances = np.sqrt([cluster(narrow) for cluster in self.clusters])
+            distances = np.sqrt(self._rough_scores(narrow))
             errors = 1e-5 * self._steepness * (np.sqrt(np.vecdot(narrow, narrow)) + self._reach) + 1e-15
             excluded = distances - errors > (distances + errors).min(axis=0)
         labels = excluded.argmin(axis=0)
@@ -82,6 +82,29 @@ class Partition(Sized):
             exact = coordinates[close].astype(float)
             labels[close] = first_lowest(np.array([cluster(exact) for cluster in self.clusters]))
         return labels
+
+    def _rough_scores(self, narrow: Array) -> Array:
+        """Scores (clusters, rows) in float32: from one matrix product where every cluster has all its axes."""
+        width = len(self.clusters[0].mean)
+        if any(len(cluster.weights) < width for cluster in self.clusters):
+            return np.array([cluster(narrow) for cluster in self.clusters])
+        extended = np.ones((len(narrow), width + 1), np.float32)
+        extended[:, :width] = narrow[:, :width]
+        scores = np.empty((len(self.clusters), len(narrow)), np.float32)
+        for tile in tiles(len(narrow), len(self._roots), least=256):
+            turned = (self._roots @ extended[tile].T).reshape(len(scores), width, -1)
+            np.einsum("cdn,cdn->cn", turned, turned, out=scores[:, tile])
+        if narrow.shape[1] > width:
+            scores += np.outer([cluster.rest for cluster in self.clusters], narrow[:, width] ** 2)
+        return scores
+
+    @cached_property
+    def _roots(self) -> Array:
+        """For each cluster in turn, the rows of R with score = |R (x, 1)|^2."""
+        roots = [
+            np.vstack([each.axes, -each.mean @ each.axes]).T * np.sqrt(each.weights)[:, None] for each in self.clusters
+        ]
+        return np.vstack(roots, dtype=np.float32)
 
     @cached_property
     def _steepness(self) -> Array:

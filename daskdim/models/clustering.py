@@ -74,8 +74,8 @@ def fit_clusters(
     order: Order = "auto",
     scaling: ClusterScaling = "volume",
     n_init: int = 10,
-    max_iter: int = 100,
-    tol: float = 1e-3,
+    max_iter: int = 300,
+    tol: float = 1e-4,
     **options: Unpack[FitOptions],
 ) -> Clustering:
     """Fit K-means in which each cluster has its own distance, and so its own shape.
@@ -90,8 +90,8 @@ def fit_clusters(
             cluster has the same mean score, and the widest can swallow the others.
         n_init: How many starts to try on the sample.
         max_iter: The most iterations on the sample, and again the most passes over the archive.
-        tol: The passes end once a smaller share of the rows than this would change cluster. With 0
-            they go on until none does, as a fit always does where the sample holds every row.
+        tol: The passes end once one changes the mean score by less than this share. With 0 they go on
+            until no row changes cluster, as a fit always does where the sample holds every row.
         **options: The arguments of every fit; see `FitOptions`.
     """
     settings = Metric(arguments.choice("metric", metric, QuadraticMetric), order).checked()
