@@ -185,8 +185,8 @@ class Clusterer(ClusterMixin, _TableEstimator):
         order: Order = "auto",
         scaling: ClusterScaling = "volume",
         n_init: int = 10,
-        max_iter: int = 100,
-        tol: float = 1e-3,
+        max_iter: int = 300,
+        tol: float = 1e-4,
         standardize: bool = True,
         random_state: Seed = 0,
     ) -> None:

@@ -1,3 +1,5 @@
+import inspect
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,6 +18,18 @@ from daskdim.sklearn import Clusterer, OutlierDetector, Projector
 @parametrize_with_checks([Projector(), OutlierDetector(), Clusterer(3, n_init=2)])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "fit"),
+    [(Projector, daskdim.fit_projection), (OutlierDetector, daskdim.fit_distance), (Clusterer, daskdim.fit_clusters)],
+)
+def test_estimators_have_the_parameters_and_defaults_of_their_fits(estimator, fit):
+    parameters = inspect.signature(fit).parameters.values()
+    defaults = {each.name: each.default for each in parameters if each.kind == each.KEYWORD_ONLY}
+    own = estimator().get_params()
+    # An estimator must work without arguments, so it has a value where the fit has none.
+    assert {name for name in defaults if own[name] != defaults[name]} <= {"n_clusters", "contamination"}
 
 
 def test_estimators_give_the_results_of_the_verbs():

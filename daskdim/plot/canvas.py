@@ -1,0 +1,35 @@
+"""What the pictures share: axes, colour bars and labels."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+import xarray as xr
+from matplotlib import pyplot as plt
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+
+
+def given_or_new(ax: Axes | None) -> Axes:
+    return plt.subplots(layout="constrained")[1] if ax is None else ax
+
+
+def add_colorbar(ax: Axes, colours: ScalarMappable, label: str, **options: Any) -> None:
+    """Beside the axes and as tall as they are, whatever their aspect."""
+    ax.figure.colorbar(colours, cax=ax.inset_axes((1.03, 0, 0.04, 1)), label=label, **options)
+
+
+def is_scale(array: xr.DataArray, dim: Hashable) -> bool:
+    """Whether the dimension's labels are numbers or times that can be an axis."""
+    return dim in array.coords and array[dim].dtype.kind in "iufM" and bool(array[dim].notnull().all())
+
+
+def axis_label(coordinate: xr.DataArray) -> str:
+    units = coordinate.attrs.get("units")
+    return plain_text(f"{coordinate.name} [{units}]" if units else coordinate.name)
+
+
+def plain_text(value: Any) -> str:
+    """A user's name or label, which matplotlib would read as a formula between dollar signs."""
+    return str(value).replace("$", r"\$") if plt.rcParams["text.parse_math"] else str(value)
