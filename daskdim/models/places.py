@@ -32,7 +32,7 @@ class Place:
     """A zarr store, or a NetCDF file if its name ends like one. `url` and `storage_options` open it in zarr."""
 
     fs: Any = field(repr=False)
-    path: str
+    path: str = field(repr=False)
     is_netcdf: bool
     url: str = field(repr=False)
     storage_options: dict[str, Any] | None = field(repr=False)
@@ -63,11 +63,13 @@ class Place:
         return replace(self, path=self.path + suffix, url=self.url + suffix)
 
     def exists(self) -> bool:
-        return bool(self.fs.exists(self.path))
+        if self.is_local or self.is_netcdf:
+            return bool(self.fs.exists(self.path))
+        return self.is_store() or bool(self._keys())  # some servers still list directories that hold nothing
 
     def is_vacant(self) -> bool:
         """Whether nothing is here but, at most, an empty directory."""
-        return not self.exists() or (self.fs.isdir(self.path) and not self.fs.ls(self.path))
+        return not self.exists() or (self.is_local and os.path.isdir(self.path) and not os.listdir(self.path))
 
     def is_store(self) -> bool:
         return any(self.fs.exists(f"{self.path}/{key}") for key in _GROUP_KEYS)
@@ -104,8 +106,6 @@ class Place:
             return
         for keys in reversed(self._stages()):
             self.fs.rm([glob.escape(self.path + key) for key in keys])
-        if self.exists():  # the empty directories of a file system that has them
-            self.fs.rm(glob.escape(self.path), recursive=True)
 
     def move_to(self, other: Place) -> None:
         """Replace `other`. An object store cannot rename, so there the metadata is copied last."""
@@ -113,15 +113,16 @@ class Place:
         if self.is_local:
             os.rename(self.path, other.path)
             return
-        for keys in self._stages():
+        if not (stages := self._stages()):
+            raise FileNotFoundError(f"{self} vanished before it could be moved.")
+        for keys in stages:
             self.fs.copy([self.path + key for key in keys], [other.path + key for key in keys])
         self.remove()
 
     def clear_unfinished_move(self) -> None:
         """Remove what a draft's interrupted move left here. The draft still holds every key of it."""
-        if self.is_local or self.is_netcdf or not self.exists() or self.is_store():
+        if self.is_local or self.is_netcdf or self.is_store() or not (keys := set(self._keys())):
             return
-        keys = set(self._keys())
         for sibling in self.fs.ls(self.path.rpartition("/")[0], detail=False):
             suffix = sibling.rstrip("/").removeprefix(self.path)
             if suffix.startswith(_PARTIAL) and keys <= set(self.beside(suffix)._keys()):
@@ -129,7 +130,8 @@ class Place:
                 return
 
     def _keys(self) -> list[str]:
-        return [name.removeprefix(self.path) for name in self.fs.find(self.path)]
+        found = self.fs.find(self.path, detail=True)
+        return [name.removeprefix(self.path) for name, facts in found.items() if facts["type"] != "directory"]
 
     def _stages(self) -> list[list[str]]:
         """The keys of chunks, of metadata, and of the root group."""

@@ -14,6 +14,7 @@ from uuid import uuid4
 import dask
 from dask.delayed import Delayed, delayed
 from dask.task_spec import DataNode
+from dask.utils import key_split
 from threadpoolctl import ThreadpoolController
 
 FAN_IN = 4
@@ -26,25 +27,35 @@ class _SingleThreadedBlas:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._tasks = 0
-        self._limit: Any = None
+        self._before: dict[str, tuple[Any, int]] = {}
 
     def __enter__(self) -> None:
         with self._lock:
-            if self._tasks == 0:
-                self._limit = _thread_pools("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas")
             self._tasks += 1
+            for library in _blas_libraries("scipy.linalg" in sys.modules):  # some keep a limit for each thread
+                if (threads := library.num_threads) != 1:
+                    self._before.setdefault(library.filepath, (library, threads))
+                    _set_threads(library, 1)
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._tasks -= 1
-            if self._tasks == 0:
-                self._limit.restore_original_limits()
+            while self._tasks == 0 and self._before:
+                _set_threads(*self._before.popitem()[1])
 
 
 @cache
-def _thread_pools(with_scipy: bool) -> ThreadpoolController:
-    """The loaded BLAS libraries. Finding them is slow, and only SciPy adds one later."""
-    return ThreadpoolController()
+def _blas_libraries(with_scipy: bool) -> list[Any]:
+    """Finding them is slow, and only SciPy adds one later."""
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+def _set_threads(library: Any, count: int) -> None:
+    """Newer threadpoolctl silently ignores all threads but the first to set OpenBLAS, and ours take turns."""
+    release = getattr(library, "clear_controlling_thread", lambda force: None)
+    release(force=True)
+    library.set_num_threads(count)
+    release(force=True)
 
 
 _single_threaded_blas = _SingleThreadedBlas()
@@ -56,7 +67,14 @@ def on_one_core(function: Callable[..., Any], *args: Any) -> Any:
 
 
 def new_key(name: str) -> str:
-    return f"daskdim-{name}-{uuid4().hex}"
+    return f"{_readable_prefix(name)}-{uuid4().hex}"
+
+
+@cache
+def _readable_prefix(name: str) -> str:
+    """The dashboard drops a word that it takes for a hash, such as "clusters", unless it is part of the first."""
+    prefix = f"daskdim-{name}"
+    return prefix if key_split(prefix) == prefix else prefix.replace("-", "_")
 
 
 def share(name: str, value: Any) -> Delayed:

@@ -1,0 +1,36 @@
+"""Stops the renames, copies and removals of a file system at a chosen step."""
+
+import os
+from contextlib import contextmanager, suppress
+from types import SimpleNamespace
+
+import pytest
+
+
+class Crash(OSError):
+    pass
+
+
+@contextmanager
+def crashes(place, step, *, lasting):
+    """Fails the operation number `step`, halfway if it has several keys. If `lasting`, all later ones fail too."""
+    state = SimpleNamespace(count=0, happened=False)
+
+    def failing(operation):
+        def call(*paths, **options):
+            state.count += 1
+            if state.count == step + 1:
+                state.happened = True
+                if isinstance(paths[0], list) and (half := len(paths[0]) // 2):
+                    operation(*(each[:half] for each in paths), **options)
+                raise Crash
+            if state.happened and lasting:
+                raise Crash
+            return operation(*paths, **options)
+
+        return call
+
+    with pytest.MonkeyPatch.context() as patch, suppress(Crash):
+        for owner, name in [(os, "rename"), (place.fs, "copy"), (place.fs, "rm")]:
+            patch.setattr(owner, name, failing(getattr(owner, name)))
+        yield state
