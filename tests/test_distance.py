@@ -136,6 +136,7 @@ def test_contributions_sum_to_the_score_and_point_at_a_spike(rng):
     model = table(values).dim.fit_distance("sample")
     spiked = table(values[:8] + 30 * np.eye(8), (3, 8))
     shares = model.contributions(spiked)
+    assert (shares >= 0).all()
     assert_allclose(shares.sum("feature"), model.score(spiked))
     assert shares.argmax("feature").values.tolist() == list(range(8))
 
@@ -178,3 +179,9 @@ def test_a_threshold_holds_for_new_rows(n_rows, width, options):
 def test_a_share_too_small_for_the_rows_warns():
     with pytest.warns(UserWarning, match="1 in 101"):
         table(clustered(100, 3)[0]).dim.fit_distance("sample", contamination=1e-4)
+
+
+def test_a_spike_towards_the_mean_among_correlated_features_is_found(rng):
+    values = rng.standard_normal((500, 1)) + rng.standard_normal((500, 6)) * np.geomspace(0.01, 0.1, 6)
+    model = table(values).dim.fit_distance("sample", metric="mahalanobis")
+    assert model.contributions(table(-3 + 2 * np.eye(6))).argmax("feature").values.tolist() == list(range(6))

@@ -167,3 +167,10 @@ def test_progress_goes_to_stderr_when_asked_for(capsys):
     data.dim.fit_projection("sample", progress=True)
     out, err = capsys.readouterr()
     assert out == "" and "moments: 100%" in err
+
+
+def test_nearly_equal_rows_lose_no_digits_in_the_papers_estimator(rng):
+    values = rng.standard_normal((120, 4))
+    values[:20] = values[0] + 1e-6 * rng.standard_normal((20, 4))
+    model = table(values).dim.fit_projection("sample", estimator="paper", n_neighbors=6, standardize=False)
+    assert_allclose(model.information, literal.information(values, 6, "paper"), rtol=1e-7)

@@ -41,6 +41,12 @@ class Frame(Sized):
     def reduced(self, basis: Array | None, *, residual: bool = False) -> Frame:
         return replace(self, basis=basis, residual=residual)
 
+    def part(self, features: Array) -> Frame:
+        """The frame of just these features, which are indices among all of them."""
+        slots = self._slots[features[self.columns[features]]]
+        basis = None if self.basis is None else self.basis[slots]
+        return Frame(self.columns[features], self.mean[slots], self.scale[slots], self.fill, basis)
+
     def standardise(self, values: Array, dtype: DTypeLike) -> Array:
         """The kept features, centred and scaled, with their gaps."""
         if len(self.mean) < len(self.columns):
@@ -84,17 +90,16 @@ class Frame(Sized):
 
     def partial_sums(self, values: Array, features: Array) -> Array:
         """What some `features` add to each row's coordinates, squared length, gaps and values seen."""
-        assert self.basis is not None
-        kept = self.columns[features]
-        slots = self._slots[features[kept]]
-        part, basis = Frame(kept, self.mean[slots], self.scale[slots]), self.basis[slots]
+        part = self.part(features)
+        basis = part.basis
+        assert basis is not None
         sums = np.empty((len(values), basis.shape[1] + 3))
         for tile in tiles(*values.shape, least=64):
             scaled = part.standardise(values[tile], float)
             gaps = ~np.isfinite(scaled)
             scaled[gaps] = 0
             missed = gaps.sum(axis=1)
-            sums[tile] = np.column_stack([scaled @ basis, np.vecdot(scaled, scaled), missed, len(slots) - missed])
+            sums[tile] = np.column_stack([scaled @ basis, np.vecdot(scaled, scaled), missed, len(basis) - missed])
         return sums
 
     def encode_sums(self, sums: Array) -> tuple[Array, Array]:

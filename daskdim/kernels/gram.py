@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskdim.kernels.rows import Array, Rows, Sized, complete_rows, take_rows, tiles
+from daskdim.kernels.frame import Frame
+from daskdim.kernels.rows import Array, Rows, Sized, complete_rows, tiles
 from daskdim.kernels.spectrum import Scaling
 
 
@@ -68,45 +69,62 @@ class StripReader(Sized):
         product = np.zeros((count, count) if sketch is None else sketch.shape)
         statistics, lengths = np.zeros((3, len(strip))), np.zeros(count)
         statistics[0] = seen
-        for tile, scaled, mean, variance in self._standardised(strip, active if self.fill else complete):
-            statistics[1:, tile] = mean, variance
+        for tile, scaled, moments in self._standardised(strip, active if self.fill else complete):
+            statistics[1:, tile] = moments
             product += scaled.T @ (scaled if sketch is None else scaled @ sketch)
             if sketch is not None:
                 lengths += np.einsum("ij,ij->j", scaled, scaled)
         lengths = product.diagonal() if sketch is None else lengths
         return StripSummary(strip.positions, statistics, unmasked, complete, True, product, lengths)
 
-    def combine(self, mixture: Array, strip: Rows) -> Rows:
-        """For each feature, the combinations `mixture` (n, m) of its standardised values."""
-        strip = strip.take(self.columns[strip.positions])
-        combined = np.empty((len(strip), mixture.shape[1]))
-        for tile, scaled, _, _ in self._standardised(strip, self.weights > 0):
-            combined[tile] = scaled @ mixture
-        return strip.with_values(combined)
-
-    def _standardised(self, strip: Rows, used: Array) -> Iterator[tuple[slice, Array, Array, Array]]:
-        """Tiles of scaled values, zero for unused samples, with their features' means and variances."""
+    def _standardised(self, strip: Rows, used: Array) -> Iterator[tuple[slice, Array, Array]]:
+        """Tiles of scaled values, zero for unused samples, with their features' means and variances (2, c)."""
         if not used.any():
             return
         weights = np.where(used, self.weights, 0) / self.weights[used].sum()
+        # The product wants many features at a time, and the scaling few enough to stay in the cache.
         for tile in tiles(*strip.values.shape, least=2048):
-            values = take_rows(strip.values, tile).astype(float)
-            values[:, ~used] = 0
-            if self.fill:
-                finite = np.isfinite(values) & used
-                origin = np.where(finite, values, -np.inf).max(axis=1)
-                values = np.where(finite, values - origin[:, None], 0)
-                shift = values @ weights / (finite @ weights)
-                values -= shift[:, None] * finite
-            else:
-                origin = values[:, np.argmax(weights)].copy()  # makes a constant feature exactly zero
-                values -= origin[:, None]
-                shift = values @ weights
-                values -= shift[:, None]
-                values[:, ~used] = 0
-            variance = np.einsum("ij,ij,j->i", values, values, weights)
-            values *= self.scaling.take(strip.positions[tile]).factors(variance)[:, None]
-            yield tile, values, origin + shift, variance
+            part = strip.take(tile)
+            scaled, moments = np.empty(part.values.shape), np.empty((2, len(part)))
+            for piece in tiles(len(part), len(used), elements=1 << 15, least=32):
+                values = scaled[piece]
+                values[...] = part.values[piece]
+                moments[0, piece] = self._centre(values, weights)
+                moments[1, piece] = variance = np.square(values) @ weights
+                values *= self.scaling.take(part.positions[piece]).factors(variance)[:, None]
+            yield tile, scaled, moments
+
+    def _centre(self, values: Array, weights: Array) -> Array:
+        """Subtract each feature's mean in place, and return it. A constant feature becomes exactly zero."""
+        unused = np.flatnonzero(weights == 0)
+        if self.fill:
+            known = np.isfinite(values) & (weights > 0)
+            origin = np.where(known, values, -np.inf).max(axis=1)
+            values[...] = np.where(known, values - origin[:, None], 0)
+            shift = values @ weights / (known @ weights)
+            values -= shift[:, None] * known
+            return origin + shift
+        origin = values[:, np.argmax(weights)].copy()
+        values -= origin[:, None]
+        values[:, unused] = 0
+        shift = values @ weights
+        values -= shift[:, None]
+        values[:, unused] = 0
+        return origin + shift
+
+
+def combine(features: Frame, mixture: Array, strip: Rows) -> Rows:
+    """For each kept feature of a strip, the combinations `mixture` (n, m) of its standardised values."""
+    strip = strip.take(features.columns[strip.positions])
+    part = features.part(strip.positions)
+    combined = np.empty((len(strip), mixture.shape[1]))
+    for tile in tiles(*strip.values.shape, least=256):
+        centred = strip.values[tile].astype(float)
+        centred -= part.mean[tile, None]
+        if not complete_rows(centred).all():  # gaps that are filled, or samples that the mixture leaves out
+            centred[~np.isfinite(centred)] = 0
+        combined[tile] = centred @ mixture * part.scale[tile, None]
+    return strip.with_values(combined)
 
 
 def first_copies(gram: Array) -> Array:

@@ -2,7 +2,9 @@
 
 Both estimators add up all pairs within groups of a query's neighbours: the robust one has one group
 of all neighbours, the paper's a group for each consecutive pair. A group's outer products are
-W * sum(w u u') - t t', where t = sum(w u), and both sums can be taken a block of rows at a time.
+W * sum(w x x') - t t', where t = sum(w x), and both sums can be taken a block of rows at a time.
+That holds for any origin of x. With one origin for all groups, a row costs one outer product however
+many groups it is in.
 """
 
 from __future__ import annotations
@@ -63,7 +65,7 @@ class InformationSum(Sized):
 
 @dataclass(frozen=True, eq=False)
 class EdgeSum(Sized):
-    """The share of some rows in sum(W w u u'), and in the vectors t of the `groups` that they are in."""
+    """The share of some rows in sum(W w x x'), and in the vectors t of the `groups` that they are in."""
 
     outer: Array
     groups: Array
@@ -71,6 +73,8 @@ class EdgeSum(Sized):
 
     @staticmethod
     def merge(parts: Sequence[EdgeSum]) -> EdgeSum:
+        if len(parts) == 1:
+            return parts[0]
         groups = np.unique(np.concatenate([part.groups for part in parts]))
         pulls = np.zeros((len(groups), parts[0].pulls.shape[1]))
         for part in parts:
@@ -110,28 +114,35 @@ class Edges(Sized):
         return Edges(queries, targets, closeness, weights, float(weights @ identity), float(weights @ pairs))
 
     def add_up(self, rows: Array, edges: Array, ends: Array) -> EdgeSum:
-        """Sum over the `edges` (rising indices into the flattened targets), which end at `rows[ends]`."""
-        from scipy.sparse import csr_array
+        """Sum over the `edges` (indices into the flattened targets), which end at `rows[ends]`."""
+        live = self.closeness.ravel()[edges] > 0
+        edges, ends = edges[live], ends[live]
+        owners = np.arange(len(self.targets)) // (len(self.targets) // len(self.queries))
+        # The sums of a group that is tiny beside its distance from the origin would cancel. Centre it.
+        lengths = np.vecdot(self.queries, self.queries)[owners]
+        is_tight = (self.closeness.max(axis=1) * lengths > 1e7)[edges // self.targets.shape[1]]
+        sums, tight = [self._sum(rows, edges[~is_tight], ends[~is_tight])], np.flatnonzero(is_tight)
+        for tile in tiles(len(tight), rows.shape[1], elements=1 << 22):
+            own = edges[tight[tile]]
+            steps = rows[ends[tight[tile]]] - self.queries[owners[own // self.targets.shape[1]]].astype(float)
+            sums.append(self._sum(steps, own, np.arange(len(own))))
+        return EdgeSum.merge(sums)
 
-        width, members = rows.shape[1], self.targets.shape[1]
-        groups = edges // members
-        closeness = self.closeness.ravel()[edges]
-        roots = np.sqrt(closeness * (self.group_weights * self.closeness.sum(axis=1))[groups])
-        # The steps are multiplied by `roots` in place, so their share in t is divided by it.
-        shares = np.divide(closeness, roots, out=np.zeros_like(roots), where=roots > 0).astype(rows.dtype)
-        starts = np.flatnonzero(np.diff(groups, prepend=-1, append=-1))
-        owners, roots = groups // (len(self.targets) // len(self.queries)), roots.astype(rows.dtype)
-        outer, pulls = np.zeros((width, width)), np.empty((max(len(starts) - 1, 0), width))
-        per_group = max(1, len(edges) // max(len(pulls), 1))
-        for tile in tiles(len(pulls), per_group * width, elements=1 << 18, least=2048 // per_group + 1):
-            bounds = starts[tile.start : tile.stop + 1]
-            span = slice(bounds[0], bounds[-1])
-            steps = rows.take(ends[span], axis=0)
-            steps -= self.queries.take(owners[span], axis=0)
-            steps *= roots[span, None]
-            outer += steps.T @ steps
-            pulls[tile] = csr_array((shares[span], np.arange(len(steps)), bounds - bounds[0])) @ steps
-        return EdgeSum(outer, groups[starts[:-1]], pulls)
+    def _sum(self, rows: Array, edges: Array, ends: Array) -> EdgeSum:
+        from scipy.sparse import csc_array
+
+        groups, group_slots = _distinct(edges // self.targets.shape[1])
+        needed, row_slots = _distinct(ends)
+        links = csc_array((self.closeness.ravel()[edges], (group_slots, row_slots)), (len(groups), len(needed)))
+        roots = np.sqrt((self.group_weights * self.closeness.sum(axis=1))[groups] @ links)
+        width = rows.shape[1]
+        outer, pulls = np.zeros((width, width)), np.zeros((len(groups), width))
+        for tile in tiles(len(needed), width, elements=1 << 21, least=4096):
+            values = rows.take(needed[tile], axis=0).astype(float, copy=False)
+            pulls += links[:, tile] @ values
+            values *= roots[tile, None]
+            outer += values.T @ values
+        return EdgeSum(outer, groups, pulls)
 
     def total_over(self, rows: Array) -> InformationSum:
         """The whole sum at once, where the targets are indices into `rows`."""
@@ -141,6 +152,12 @@ class Edges(Sized):
         """Complete the sum over all edges."""
         pulls = edge_sum.pulls * np.sqrt(self.group_weights[edge_sum.groups, None])
         return InformationSum(edge_sum.outer - pulls.T @ pulls, self.identity, self.weight)
+
+
+def _distinct(indices: Array) -> tuple[Array, Array]:
+    """As `np.unique` with its inverse, without sorting."""
+    present = np.bincount(indices) > 0
+    return np.flatnonzero(present), (np.cumsum(present) - 1)[indices]
 
 
 def principal_range(spectrum: Spectrum) -> tuple[Array, Array]:

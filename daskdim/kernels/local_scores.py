@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from daskdim.kernels.rows import Array, Rows, Sized
-from daskdim.kernels.search.exact import ExactIndex, Index, Neighbours
+from daskdim.kernels.search.exact import ExactIndex, Index
 from daskdim.kernels.spectrum import Spectrum
 
 EXACT_ROWS = 10_000
@@ -18,13 +18,14 @@ RECALL = 0.99
 
 @dataclass(frozen=True, eq=False)
 class LocalScore(Sized):
-    """Scores by the `k` nearest rows of `reference`, found in cells if there are `centres`.
+    """Scores by the `k` nearest rows of `reference` (in units of `unit`), found in cells if there are `centres`.
 
     For "slof", `radii` (n, k) has each reference row's distances to its own neighbours. A distance
     below `tiny` counts as the `typical` one of its rank, so that repeated rows have a finite density.
     """
 
     reference: Array
+    unit: float
     k: int
     axes: Array | None = None
     centres: Array | None = None
@@ -38,14 +39,17 @@ class LocalScore(Sized):
     @staticmethod
     def fit(sample: Array, spectrum: Spectrum, k: int) -> tuple[LocalScore, float]:
         """The "knn" score of a uniform sample in random order, and the recall of its search."""
+        unit = spectrum.unit
         if len(sample) <= EXACT_ROWS:
-            return LocalScore(sample, k), 1.0
+            return LocalScore(sample / unit, unit, k), 1.0
         from daskdim.kernels.search.cells import CellIndex, Cells, cell_count
 
-        cells = Cells.fit(sample, spectrum, cell_count(len(sample), len(sample), len(sample)))
-        rows = Rows(sample.astype(np.float32), np.arange(len(sample)))
+        rows = Rows(np.divide(sample, unit, out=np.empty(sample.shape, np.float32)), np.arange(len(sample)))
+        cells = Cells.fit(sample[: 1 << 16] / unit, spectrum, cell_count(len(sample), len(sample), len(sample)))
         index, recall = CellIndex.of(cells, rows, k + 1).calibrated(rows, k, k, RECALL, len(rows))
-        return LocalScore(rows.values, k, cells.axes, cells.centres, index.cells.reach), recall
+        model = LocalScore(rows.values, unit, k, cells.axes, cells.centres, index.cells.reach)
+        vars(model)["_index"] = index
+        return model, recall
 
     def relative_to(self, radii: Array, trace: float) -> LocalScore:
         """The "slof" score, given `distances` of the reference rows."""
@@ -56,29 +60,29 @@ class LocalScore(Sized):
         return model
 
     def __call__(self, coordinates: Array) -> Array:
-        found = self._search(coordinates)
-        distances = np.sqrt(found.distances)
+        distances, targets = self._search(coordinates)
         if self.radii is None or self.typical is None:
             return distances.sum(axis=1)
         distances = np.where(distances > self.tiny, distances, self.typical)
         scores = np.zeros(len(distances))
         for rank in range(self.k):
-            densities = 1 / self.radii[found.targets[:, : rank + 1], rank]
+            densities = 1 / self.radii[targets[:, : rank + 1], rank]
             scores += distances[:, rank] * densities.mean(axis=1)
         return scores / self.k
 
     def distances(self, coordinates: Array) -> Array:
-        return np.sqrt(self._search(coordinates).distances)
+        return self._search(coordinates)[0]
 
     def precision(self, dtype: np.dtype) -> np.dtype:
         return np.dtype(float)
 
-    def _search(self, coordinates: Array) -> Neighbours:
-        """The k nearest, after one at distance zero: a fitted row is not its own neighbour."""
-        values = coordinates.astype(self.reference.dtype, copy=False)
+    def _search(self, coordinates: Array) -> tuple[Array, Array]:
+        """The distances to the k nearest, and which they are, after one at distance zero: the row itself."""
+        values = np.clip(coordinates / self.unit, -1e15, 1e15).astype(self.reference.dtype, copy=False)
         found = self._index.search(Rows(values, np.full(len(values), -1)), self.k + 1)
         itself = found.distances[:, :1] <= 1e-13 * np.vecdot(values, values)[:, None]
-        return Neighbours(*(np.where(itself, part[:, 1:], part[:, :-1]) for part in (found.distances, found.targets)))
+        squares, targets = (np.where(itself, part[:, 1:], part[:, :-1]) for part in (found.distances, found.targets))
+        return self.unit * np.sqrt(squares, dtype=float), targets
 
     @cached_property
     def _index(self) -> Index:

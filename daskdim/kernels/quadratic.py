@@ -8,7 +8,6 @@ from typing import ClassVar
 
 import numpy as np
 
-from daskdim.kernels.frame import Frame
 from daskdim.kernels.rows import TILE_ELEMENTS, Array, Sized
 from daskdim.kernels.spectrum import Spectrum
 
@@ -31,13 +30,6 @@ class Quadratic(Sized):
         eigenvalues = self.spectrum.eigenvalues
         mild = self.weights.max() * eigenvalues.sum() < 1e5 * (self.weights @ eigenvalues)
         return dtype if mild and 1e-20 < eigenvalues[0] < 1e20 else np.dtype(float)
-
-    def contributions(self, frame: Frame, scaled: Array) -> Array:
-        """Splits the score x'Ax of standardised features x into the terms x_j (Ax)_j."""
-        if frame.basis is None:
-            return frame.spread(scaled * (scaled @ self.matrix))
-        inside = (scaled @ frame.basis * (self.weights[:-1] - self.weights[-1])) @ frame.basis.T
-        return frame.spread(scaled * (inside + self.weights[-1] * scaled))
 
     @cached_property
     def root(self) -> Array:

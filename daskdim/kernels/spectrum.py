@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -73,6 +73,14 @@ class Spectrum(Sized):
     @property
     def rank(self) -> int:
         return int(np.count_nonzero(self.eigenvalues))
+
+    @property
+    def unit(self) -> float:
+        """A power of two near a typical row's length. Rows divided by it can be squared in float32."""
+        return float(2.0 ** np.round(np.log2(self.trace) / 2))
+
+    def in_units(self) -> Spectrum:
+        return replace(self, eigenvalues=self.eigenvalues / self.unit**2)
 
     @property
     def trace(self) -> float:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from daskdim.kernels.contributions import Contributions
 from daskdim.kernels.frame import RowMap
 from daskdim.kernels.moments import Moments
 from daskdim.kernels.quadratic import Quadratic
@@ -82,9 +82,9 @@ class Distance(Model):
     def contributions(self, data: Data) -> Data:
         """Each feature's share in each sample's score, in the form of the data. They sum to the score.
 
-        A feature's share is negative where its value makes the others less surprising.
+        A share is in proportion to how far a change of that feature alone could lower the score.
         """
-        split = partial(self._quadratic("contributions").contributions, self._frame)
+        split = Contributions.of(self._frame, self._quadratic("contributions"))
         samples = self._layout.match(data)
         row_map = RowMap(self._frame.reduced(None), split, samples.source.dtype, shape=(len(self._frame.columns),))
         return self._layout.label_samples("contributions", samples, row_map)

@@ -109,15 +109,9 @@ class Metric:
         count = min(self.n_neighbors, len(sample) - 1)
         scorer, recall = LocalScore.fit(sample, spectrum, count)
         if self.name == "slof":
-            frame = Frame.identity(sample.shape[1])
-            own = RowMap(
-                frame,
-                scorer.distances,
-                np.float32 if scorer.centres is not None else float,
-                shape=(count,),
-                tile_elements=scorer.tile_elements,
-            )
-            scorer = scorer.relative_to(apply("radii", Source.of(scorer.reference), own), spectrum.trace)
+            own = RowMap(Frame.identity(sample.shape[1]), scorer.distances, float, shape=(count,))
+            radii = apply("radii", Source.of(sample), replace(own, tile_elements=scorer.tile_elements))
+            scorer = scorer.relative_to(radii, spectrum.trace)
         search = "exact" if scorer.centres is None else "cells"
         return scorer, {
             "metric": self.name,

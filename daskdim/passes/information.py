@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from daskdim.kernels.rows import Array
@@ -12,10 +13,14 @@ from daskdim.passes.survey import Survey
 
 def estimate_information(survey: Survey, plan: Plan) -> tuple[Array, dict[str, Any]]:
     """The estimate in the survey's coordinates, and a report of how it was made."""
+    unit = survey.spectrum.unit
+    survey = replace(
+        survey, frame=replace(survey.frame, scale=survey.frame.scale / unit), spectrum=survey.spectrum.in_units()
+    )
     if plan.queries == survey.n_rows or plan.search == "pynndescent":  # its graph needs all rows at once
         total, measured = sum_with_index(survey, plan)
     else:
         from daskdim.passes.probes import sum_with_probes  # loads numba
 
         total, measured = sum_with_probes(survey, plan)
-    return total.estimate(survey.n_varying), plan.report(survey.n_rows) | measured
+    return total.estimate(survey.n_varying) / unit**2, plan.report(survey.n_rows) | measured

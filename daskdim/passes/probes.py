@@ -20,7 +20,7 @@ from daskdim.passes.plan import PROBES, RECALL, Plan, fit_cells
 from daskdim.passes.survey import Survey
 
 MOST_PROBES = 8 * PROBES
-AGREEMENT = 0.95  # of the two halves; their sum is then about four times as close to the truth
+AGREEMENT = 0.9  # of the two halves; their sum is then about four times as close to the truth
 SEPARATION = 1.5  # eigenvalues this far apart mark axes that the halves ought to agree on
 LEADING = 3
 

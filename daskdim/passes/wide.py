@@ -8,7 +8,7 @@ import numpy as np
 
 from daskdim.kernels.frame import Frame, with_residual
 from daskdim.kernels.gaps import Census
-from daskdim.kernels.gram import StripReader, StripSummary, first_copies
+from daskdim.kernels.gram import StripReader, StripSummary, combine, first_copies
 from daskdim.kernels.rows import Array, Rows, draw
 from daskdim.kernels.spectrum import falling_eigh, require_variance, without_noise
 from daskdim.passes import survey
@@ -73,7 +73,7 @@ def survey_wide(source: Source, settings: Settings, needs: Needs) -> Survey:
             f"A model with {directions.shape[1]:,} directions among {len(mean):,} features",
             "Project the data on fewer components (n_components), or coarsen it.",
         )
-        lifted = strips.reduce("loadings", StripReader.combine, Rows.concatenate, reader, mixture @ directions)
+        lifted = strips.reduce("loadings", combine, Rows.concatenate, features, mixture @ directions)
         in_order = (np.diff(lifted.positions) > 0).all()
         return lifted.values if in_order else lifted.values[np.argsort(lifted.positions)]
 

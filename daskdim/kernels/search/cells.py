@@ -20,7 +20,7 @@ from daskdim.kernels.spectrum import Spectrum
 
 LANES, NO_ROW = 16, 2**32 - 1
 AUDIT_ROWS = 512  # rows of the sample on which recall is measured; the centres never see them
-CHEAP_WORK = 2e10  # multiplications that take a fraction of a second, and so are not worth saving
+CHEAP_WORK = 3e10  # multiplications that take a fraction of a second, and so are not worth saving
 
 
 @dataclass(frozen=True, eq=False)
@@ -201,4 +201,4 @@ class CellIndex(Sized):
 
 def cell_count(n_rows: int, n_queries: int, n_sample: int) -> int:
     """More cells make each query cheaper and each row dearer."""
-    return int(np.clip(min(0.75 * np.sqrt(n_rows), 2 * np.sqrt(n_queries)), 1, max(1, min(2048, n_sample // 32))))
+    return int(np.clip(min(0.6 * np.sqrt(n_rows), 1.25 * np.sqrt(n_queries)), 1, max(1, min(2048, n_sample // 32))))

@@ -9,15 +9,14 @@ from __future__ import annotations
 from typing import Any
 
 import numba
-import numba.extending
 import numpy as np
-import scipy.linalg  # noqa: F401  (numba calls SciPy's BLAS, which must be loaded before threads are limited)
-from llvmlite import ir
 
 from daskdim.kernels.rows import Array
+from daskdim.kernels.search.vectors import HEIGHT, LANES, lowest_bit, near_pairs
 
-QUERY_TILE, ROW_TILE, STRETCH = 384, 256, 32
-SLACK = 1 - 1e-5  # covers the rounding of the float32 product, so that it rejects no true neighbour
+QUERY_TILE = 32 * LANES
+TILE_WORDS = 1 << 15  # the packed rows that each panel of queries meets while they are in the cache
+FULL_SCALE = 30_000  # the length of a packed vector, so that neither it nor a product overflows
 
 _OPTIONS: Any = {"nogil": True, "fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
 compiled: Any = numba.njit(cache=True, **_OPTIONS)
@@ -34,14 +33,16 @@ def _squared_distance(first: Array, i: int, second: Array, j: int) -> np.float32
 
 
 @inlined
-def _pack(source: Array, i: int, rows: Array, origin: int, out: Array, slot: int) -> np.float32:
-    """Write `source[i] - rows[origin]` to `out[slot]`, and return its squared length."""
-    total = np.float32(0)
+def _pack(source: Array, i: int, rows: Array, origin: int, out: Array, slot: int) -> tuple[Any, Any]:
+    """Write `source[i] - rows[origin]` to `out[slot]` as integers. Returns their unit and half the squared length.
+
+    That is lowered by the most that rounding can add to a product, so that no true neighbour is rejected.
+    """
+    square = _squared_distance(source, i, rows, origin)
+    scale = np.float32(FULL_SCALE) / np.sqrt(max(square, np.float32(1e-30)))
     for column in range(source.shape[1]):
-        step = source[i, column] - rows[origin, column]
-        out[slot, column] = step
-        total += step * step
-    return total
+        out[slot, column] = np.int32(np.rint((source[i, column] - rows[origin, column]) * scale))
+    return np.float32(1) / scale, square * np.float32(0.5 - 1e-5 - 0.51 * np.sqrt(source.shape[1]) / FULL_SCALE)
 
 
 @inlined
@@ -70,72 +71,51 @@ def scan_cells(
 ) -> None:
     """Improve each query's `keys` (the bits of a squared distance, then a row) with the cells that it visits.
 
-    A matrix product shortlists pairs, around a row of the cell so that float32 suffices. The distance
-    that counts is then taken from the difference itself.
+    Integer products shortlist pairs, around a row of the cell so that 16 bits suffice. The distance that
+    counts is then taken from the difference itself.
     """
-    width, largest = rows.shape[1], 0
+    words, largest = (rows.shape[1] + 1) // 2, 0
     for cell in range(len(member_starts) - 1):
         largest = max(largest, member_starts[cell + 1] - member_starts[cell])
-    packed_rows = np.empty((largest, width + 1), np.float32)
-    packed_queries = np.empty((QUERY_TILE, width + 1), np.float32)
-    lengths = np.empty(QUERY_TILE, np.float32)
-    products = np.empty(QUERY_TILE * ROW_TILE + STRETCH, np.float32)
+    packed, row_terms = np.zeros((largest + HEIGHT, 2 * words), np.int16), np.empty((largest + HEIGHT, 2), np.float32)
+    one_query, panels = np.zeros((1, 2 * words), np.int16), np.empty((QUERY_TILE // LANES, words, LANES), np.int32)
+    query_terms, halves = np.empty((QUERY_TILE // LANES, 2, LANES), np.float32), np.empty(QUERY_TILE, np.float32)
+    row_words, query_words = packed.view(np.int32), one_query.view(np.int32)
+    row_tile = HEIGHT * max(1, TILE_WORDS // words // HEIGHT)
     for cell in range(len(member_starts) - 1):
         base, size = member_starts[cell], member_starts[cell + 1] - member_starts[cell]
         if size == 0 or visitor_starts[cell] == visitor_starts[cell + 1]:
             continue
         origin = members[base]
         for j in range(size):
-            packed_rows[j, width] = _pack(rows, members[base + j], rows, origin, packed_rows, j) * (SLACK / 2)
+            row_terms[j, 0], row_terms[j, 1] = _pack(rows, members[base + j], rows, origin, packed, j)
+        for j in range(size, size + HEIGHT):
+            row_terms[j, 1] = np.nan  # no comparison with NaN holds, so padding is never near
         for first in range(visitor_starts[cell], visitor_starts[cell + 1], QUERY_TILE):
-            height = min(QUERY_TILE, visitor_starts[cell + 1] - first)
-            for i in range(height):
-                lengths[i] = _pack(queries, visitors[first + i], rows, origin, packed_queries, i) * SLACK
-                packed_queries[i, width] = -1
-            for start in range(0, size, ROW_TILE):
-                count = min(ROW_TILE, size - start)
-                tile = products[: height * count].reshape(height, count)
-                np.dot(packed_queries[:height], packed_rows[start : start + count].T, tile)
-                for i in range(height):
-                    query = visitors[first + i]
-                    least = np.float32(0.5) * (lengths[i] - _distance_in(keys[query, 0]))
-                    for begin in range(0, count, STRETCH):
-                        hits = _at_least(products, i * count + begin, least)
+            count = min(QUERY_TILE, visitor_starts[cell + 1] - first)
+            for i in range(count):
+                panel, lane, query = i // LANES, i % LANES, visitors[first + i]
+                query_terms[panel, 0, lane], halves[i] = _pack(queries, query, rows, origin, one_query, 0)
+                query_terms[panel, 1, lane] = halves[i] - np.float32(0.5) * _distance_in(keys[query, 0])
+                for word in range(words):
+                    panels[panel, word, lane] = query_words[0, word]
+            for i in range(count, -(-count // LANES) * LANES):
+                query_terms[i // LANES, 1, i % LANES] = np.nan
+            for start in range(0, size, row_tile):
+                for panel in range(-(-count // LANES)):
+                    for j in range(start, min(size, start + row_tile), HEIGHT):
+                        hits = near_pairs(row_words, row_terms, j, panels, query_terms, panel)
                         while hits:
-                            j = begin + _lowest_bit(hits)
+                            bit = lowest_bit(hits)
                             hits &= hits - 1
-                            if j >= count:
-                                break
-                            row = members[base + start + j]
+                            i, row = panel * LANES + bit % LANES, members[base + j + bit // LANES]
+                            query = visitors[first + i]
                             distance = np.float32(_squared_distance(rows, row, queries, query))
                             key = np.int64(distance.view(np.int32)) << 32 | row
                             if key < keys[query, 0] and positions[row] != query_positions[query]:
                                 _insert(keys, query, key)
-                                least = np.float32(0.5) * (lengths[i] - _distance_in(keys[query, 0]))
-
-
-@numba.extending.intrinsic
-def _at_least(context: Any, values: Any, start: Any, least: Any) -> Any:
-    """A bit for each of the STRETCH values from `start` that is at least `least`: one vector comparison."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector = ir.VectorType(ir.FloatType(), STRETCH)
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        loaded = builder.load(builder.bitcast(builder.gep(data, [arguments[1]]), vector.as_pointer()), align=4)
-        single = builder.insert_element(vector(None), arguments[2], ir.IntType(32)(0))
-        repeated = builder.shuffle_vector(single, single, ir.VectorType(ir.IntType(32), STRETCH)(None))
-        bits = builder.bitcast(builder.fcmp_ordered(">=", loaded, repeated), ir.IntType(STRETCH))
-        return builder.zext(bits, ir.IntType(64))
-
-    return numba.int64(values, numba.int64, numba.float32), generate
-
-
-@numba.extending.intrinsic
-def _lowest_bit(context: Any, bits: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.cttz(arguments[0], ir.IntType(1)(1))
-
-    return numba.int64(numba.int64), generate
+                                limit = halves[i] - np.float32(0.5) * _distance_in(keys[query, 0])
+                                query_terms[panel, 1, bit % LANES] = limit
 
 
 @compiled
