@@ -89,7 +89,8 @@ class Shaper:
         eigenvalues = self.real_eigenvalues(spread)
         rank = len(eigenvalues)
         if rank == 0:
-            rest = 1.0 if self.scaling == "volume" else self._round_weight
+            # The paper's weights grow without bound as a cluster shrinks to a point. This one keeps just its rows.
+            rest = 1e6 / self.trace if self.scaling == "paper" and self.is_shaped else 1.0
             return Cluster(spread.mean, spread.axes[:, :0], eigenvalues, rest), spread.weight * spread.trace
         padded = np.append(eigenvalues, np.zeros(self.n_features - rank))
         weights = metric_weights(padded, self.metric, min(self.order, highest_order(padded, self.metric))).values
@@ -105,12 +106,6 @@ class Shaper:
     def real_eigenvalues(self, spread: Spread) -> Array:
         eigenvalues = spread.eigenvalues[: spread.count - 1]
         return eigenvalues[eigenvalues > max(self.noise, _resolution(eigenvalues, len(spread.mean)))]
-
-    @property
-    def _round_weight(self) -> float:
-        """The paper's weight for a ball with the data's variance, which a cluster of equal rows is given."""
-        mean_score = {"simplicial": 1, "minimal_variance": self.n_features, "mahalanobis": self.rank}
-        return mean_score.get(self.metric, self.trace) / self.trace
 
 
 def _resolution(eigenvalues: Array, width: int) -> float:

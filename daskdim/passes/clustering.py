@@ -48,10 +48,11 @@ def find_clusters(survey: Survey, recipe: Recipe, rounding: float, seed: int) ->
     """The clusters of a survey `within_range`, largest first, and what to report about them."""
     count, shaper = recipe.n_clusters, _shaper(survey, recipe, rounding)
     width = survey.frame.width - (survey.frame.residual or survey.moments is None)
+    _require_memory(survey, count, shaper.is_shaped)
     sample = survey.frame.encode_rows(survey.sample, float)
     is_whole = len(sample) == survey.n_rows
     kmeans = KMeans(_distinct_first(sample, survey, count, shaper.noise, seed), width, count, shaper)
-    head = kmeans.sample.take(slice(max(START_ROWS, 32 * count)))
+    head = kmeans.sample.take(slice(_start_rows(count)))
     run = replace(kmeans, sample=head).start(recipe.n_init, seed)
     run = kmeans.on_sample(run, recipe.max_iter, 0 if is_whole else recipe.tol / 10)
     iterations, passes = run.iterations, 0
@@ -75,6 +76,21 @@ def find_clusters(survey: Survey, recipe: Recipe, rounding: float, seed: int) ->
         "cluster_sizes": tuple(run.sizes[index] for index in falling),
     }
     return Partition(tuple(run.partition.clusters[index] for index in falling)), report
+
+
+def _start_rows(count: int) -> int:
+    return max(START_ROWS, 32 * count)
+
+
+def _require_memory(survey: Survey, count: int, shaped: bool) -> None:
+    """For a few copies of the clusters' axes, and of the starts' distances to every cluster."""
+    width = survey.frame.width
+    axes = min(count * width, 2 * survey.n_rows) if shaped else 0
+    survey.table.runner.require_memory(
+        8 * (8 * width * axes + 4 * count * min(_start_rows(count), survey.n_rows)),
+        f"Fitting {count:,} clusters in {width:,} dimensions",
+        "Choose fewer clusters, or project the data first.",
+    )
 
 
 def _shaper(survey: Survey, recipe: Recipe, rounding: float) -> Shaper:
