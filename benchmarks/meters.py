@@ -17,9 +17,10 @@ from distributed import Client, LocalCluster, SchedulerPlugin
 
 @dataclass
 class Usage:
-    """`tasks` and `moved` bytes by task name, the `arrivals` of each (key, worker), and the client's traffic."""
+    """By task name, the `tasks` and their bytes `made` and `moved`; `arrivals` by key and worker; client traffic."""
 
     tasks: Counter[str] = field(default_factory=Counter)
+    made: Counter[str] = field(default_factory=Counter)
     moved: Counter[str] = field(default_factory=Counter)
     arrivals: Counter[tuple[str, str]] = field(default_factory=Counter)
     sent: int = 0
@@ -70,6 +71,7 @@ class _TaskCounter(SchedulerPlugin):
     def transition(self, key: Any, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
         if (start, finish) == ("processing", "memory"):
             self.usage.tasks[key_split(key)] += 1
+            self.usage.made[key_split(key)] += kwargs["nbytes"]
 
 
 @contextmanager

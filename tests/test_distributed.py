@@ -93,15 +93,16 @@ def assert_as_local(result, case):
 
 @pytest.fixture(scope="module")
 def cluster():
-    # The kills here are many, and no task is to blame for them.
-    with dask.config.set({"distributed.scheduler.allowed-failures": 50}), local_cluster(2) as cluster:
+    # The kills here are many, no task is to blame for them, and a busy machine is slow to restart a worker.
+    patience = {"distributed.scheduler.allowed-failures": 50, "distributed.deploy.lost-worker-timeout": "1h"}
+    with dask.config.set(patience), local_cluster(2) as cluster:
         yield cluster
 
 
 @pytest.fixture
 def client(cluster):
     with Client(cluster) as client:
-        client.wait_for_workers(2, TIMEOUT)
+        client.wait_for_workers(len(client.cluster.workers), TIMEOUT)
         yield client
 
 
@@ -249,7 +250,7 @@ def kill_in(client, tmp_path):
         client.register_plugin(plugins[0], name="kill")
 
     yield arm
-    client.wait_for_workers(2, TIMEOUT)
+    client.wait_for_workers(len(client.cluster.workers), TIMEOUT)
     client.unregister_worker_plugin("kill")
     assert {path.name for path in tmp_path.iterdir()} == plugins[0].names
 

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import time
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from uuid import uuid4
 
 import numpy as np
@@ -63,6 +64,9 @@ def options(tmp_path_factory):
         finally:
             server.kill()
             server.wait()
+            for name in names:  # a killed server leaves its Unix sockets behind
+                for leftover in Path("/tmp").glob(f"seaweedfs-*-{flags[name]}.sock"):
+                    leftover.unlink()
 
 
 def wait_until_writable(server, port, options, log):
