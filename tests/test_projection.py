@@ -11,6 +11,7 @@ from sklearn import datasets, decomposition
 from support import CountedReads, clustered, overlap, table
 
 import daskdim
+from daskdim.passes import tall
 
 
 @pytest.mark.parametrize("chunks", [None, (37, 5)])
@@ -136,7 +137,8 @@ def test_a_projection_can_be_projected():
 @pytest.mark.parametrize(
     "options", [{}, {"queries": "all"}, {"estimator": "paper"}, {"queries": 500, "neighbors": "exact"}]
 )
-def test_a_fit_reads_three_times_at_most_and_transform_is_lazy(options):
+def test_a_fit_reads_three_times_at_most_and_transform_is_lazy(monkeypatch, options):
+    monkeypatch.setattr(tall, "KEPT_BYTES", 0)
     reads = CountedReads(clustered(40_000, 8)[0], (5000, 8))
     model = reads.array.dim.fit_projection("sample", **options)
     assert 1 <= reads.most <= 3

@@ -143,7 +143,8 @@ def with_residual(reduced: Array, squared_lengths: Array) -> Array:
 class RowMap(Sized):
     """A `function` of each usable row's coordinates, with results of `shape`; `missing` for other rows.
 
-    The coordinates come in `precision`, about `tile_elements` at a time.
+    The coordinates come in `precision`, about `tile_elements` at a time. A function that `is_costly`
+    repays threads even for a few rows.
     """
 
     frame: Frame
@@ -153,6 +154,7 @@ class RowMap(Sized):
     shape: tuple[int, ...] = ()
     missing: Any = np.nan
     tile_elements: int = TILE_ELEMENTS
+    is_costly: bool = False
 
     def __call__(self, values: Array) -> Array:
         out = np.empty((len(values), *self.shape), self.dtype)

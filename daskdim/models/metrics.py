@@ -109,8 +109,8 @@ class Metric:
         count = min(self.n_neighbors, len(sample) - 1)
         scorer, recall = LocalScore.fit(sample, spectrum, count)
         if self.name == "slof":
-            own = RowMap(Frame.identity(sample.shape[1]), scorer.distances, float, shape=(count,))
-            radii = apply("radii", Source.of(sample), replace(own, tile_elements=scorer.tile_elements))
+            own = scoring(Frame.identity(sample.shape[1]), scorer, float)
+            radii = apply("radii", Source.of(sample), replace(own, function=scorer.distances, shape=(count,)))
             scorer = scorer.relative_to(radii, spectrum.trace)
         search = "exact" if scorer.centres is None else "cells"
         return scorer, {
@@ -126,4 +126,6 @@ def scoring(frame: Frame, scorer: Scorer, dtype: Any) -> RowMap:
     """Scores raw rows of type `dtype`."""
     # A residual is a small difference of large lengths.
     precision = np.dtype(float) if frame.residual else scorer.precision(np.dtype(dtype))
-    return RowMap(frame, scorer, dtype, precision, tile_elements=scorer.tile_elements)
+    return RowMap(
+        frame, scorer, dtype, precision, tile_elements=scorer.tile_elements, is_costly=not isinstance(scorer, Quadratic)
+    )

@@ -20,7 +20,7 @@ def apply(name: str, source: Source, row_map: RowMap) -> Any:
         from daskdim.passes.lazy import apply_lazily
 
         return apply_lazily(name, source, row_map)
-    windows = source.windows()
+    windows = source.windows(1 << 12) if row_map.is_costly else source.windows()
     if len(windows) == 1:
         return row_map(source.read(windows[0])).reshape((*source.shape, *row_map.shape))
     out = np.empty((*source.shape, *row_map.shape), row_map.dtype)

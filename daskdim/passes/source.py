@@ -15,6 +15,7 @@ from dask.system import CPU_COUNT
 from daskdim.kernels.rows import Array, Rows, float_type
 
 BLOCK_ELEMENTS = 1 << 24  # what one task should hold
+KEPT_BYTES = 1 << 28  # an archive up to this size stays in memory between passes
 NARROWEST = 16  # a row's position, hash and cell cost about as much as this many features
 
 
@@ -79,6 +80,10 @@ class Source:
         return float_type(*(array.dtype for array in self.arrays))
 
     @property
+    def n_bytes(self) -> int:
+        return self.n_samples * max(self.n_features, NARROWEST // 2) * self.dtype.itemsize
+
+    @property
     def rounding(self) -> Array:
         """Each feature's relative precision. Integers are exact, up to float64."""
         steps = [np.finfo(array.dtype if array.dtype.kind == "f" else float).eps for array in self.arrays]
@@ -92,10 +97,10 @@ class Source:
         weights = None if self.weights is None else np.broadcast_to(self.weights, self.shape)[window]
         return self.numbering.rows(window, self.read(window), weights)
 
-    def windows(self) -> list[tuple[slice, ...]]:
+    def windows(self, worth_a_thread: int = 1 << 20) -> list[tuple[slice, ...]]:
         """Blocks of a local source: bounded in size, and enough of them to use all cores."""
         width = max(self.n_features, NARROWEST)
-        elements = min(BLOCK_ELEMENTS, max(1 << 20, -(-self.n_samples * width // CPU_COUNT)))
+        elements = min(BLOCK_ELEMENTS, max(worth_a_thread, -(-self.n_samples * width // CPU_COUNT)))
         return list(windows_of(split([(size,) for size in self.shape], max(1, elements // width))))
 
     def transposed(self) -> list[Source]:

@@ -44,6 +44,11 @@ class Table:
         windows = Source.of(rows.values).windows()
         return Table([task("read", partial(rows.take, span)) for (span,) in windows], Runner(True, progress))
 
+    def kept_in_memory(self) -> Table:
+        """The same blocks, read now and not again."""
+        blocks = self.reduce("read", lambda rows: [rows], lambda parts: [rows for part in parts for rows in part])
+        return Table([share("rows", rows) for rows in blocks], Runner(True, self.runner.progress))
+
     def map(self, name: str, kernel: Callable[..., Any], *shared: Any) -> list[Delayed]:
         """`kernel(*shared, rows)` for each block. The shared values reach each worker once."""
         inputs = [share(f"{name}-input", value) for value in shared]

@@ -12,7 +12,7 @@ from daskdim.kernels.rows import Array, Rows, tiles
 from daskdim.kernels.spectrum import Spectrum, falling_eigh, require_variance, without_noise
 from daskdim.kernels.summary import Summariser, Summary
 from daskdim.passes import survey
-from daskdim.passes.source import Source
+from daskdim.passes.source import KEPT_BYTES, Source
 from daskdim.passes.survey import Needs, Settings, Survey, range_of, reduced_spectrum, sketch_report
 from daskdim.passes.table import Table
 
@@ -27,6 +27,9 @@ def survey_tall(source: Source, settings: Settings, needs: Needs) -> Survey:
         f"A fit of {source.n_samples:,} samples with {width:,} features",
         "Select or coarsen the features.",
     )
+    read_again = source.n_samples > needs.sample_size > 0
+    if read_again and not source.is_local and table.runner.client is None and source.n_bytes <= KEPT_BYTES:
+        table = table.kept_in_memory()
     reader = Summariser(
         settings.scaling.weights > 0, needs.sample_size, settings.seed, cross, settings.missing == "mean"
     )

@@ -11,13 +11,12 @@ import numpy as np
 from daskdim.kernels.frame import RowMap
 from daskdim.kernels.rows import Array, Rows, draw_order
 from daskdim.kernels.tail import Tail, tail_length
-from daskdim.passes.source import Source
+from daskdim.passes.source import KEPT_BYTES, Source
 from daskdim.passes.survey import Survey
 from daskdim.passes.table import Table
 
 FOLDS, MOST_FOLDS = 10, 40
 FOLDED_ROWS = 5000  # with more rows than this, a formula corrects the fitted rows' scores well enough
-LOADED_BYTES = 1 << 28
 
 
 def highest_scores(table: Table, scorer: RowMap, share: float, most_rows: int) -> Tail:
@@ -47,7 +46,7 @@ def held_out_scores(source: Source, survey: Survey, refit: Callable[[Source], Ro
     else:
         positions = survey.table.reduce("positions", _positions, np.concatenate)
         positions = positions[draw_order(positions, len(positions), seed)]
-        if not source.is_local and source.n_samples * source.n_features * source.dtype.itemsize <= LOADED_BYTES:
+        if not source.is_local and source.n_bytes <= KEPT_BYTES:
             weights = None if source.weights is None else np.asarray(source.weights)
             source = replace(source, arrays=tuple(map(np.asarray, source.arrays)), weights=weights)
     n_rows = len(positions)
