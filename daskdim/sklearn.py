@@ -186,7 +186,7 @@ class Clusterer(ClusterMixin, _TableEstimator):
         scaling: ClusterScaling = "volume",
         n_init: int = 10,
         max_iter: int = 300,
-        tol: float = 1e-4,
+        tol: float = 1e-3,
         standardize: bool = True,
         random_state: Seed = 0,
     ) -> None:

@@ -11,12 +11,17 @@ from distributed import Client, LocalCluster
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.cluster import KMeans
-from sklearn.datasets import load_breast_cancer, load_iris, load_wine
+from sklearn.datasets import load_breast_cancer, load_iris
 from sklearn.metrics import adjusted_rand_score
 from support import CountedReads, table
 
 import daskdim
-from daskdim.passes import survey
+from daskdim.kernels.cluster_shapes import Shaper
+from daskdim.kernels.kmeans import KMeans as KMeansIteration
+from daskdim.kernels.kmeans import Run
+from daskdim.kernels.partition import Cluster, Partition
+from daskdim.kernels.rows import Rows
+from daskdim.passes import survey, tall
 from daskdim.passes.clustering import Recipe
 
 METRICS = ["simplicial", "minimal_variance", "mahalanobis", "euclidean"]
@@ -144,7 +149,20 @@ def test_a_distributed_client_gives_the_same_clusters(small_sample):
     assert model.report["archive_iterations"] == local.report["archive_iterations"] > 0
 
 
-def test_each_iteration_is_one_pass_and_applying_is_lazy(small_sample):
+@pytest.mark.parametrize("metric", ["simplicial", "euclidean"])
+@pytest.mark.parametrize("missing", ["omit", "drop", "mean"])
+def test_passes_leave_out_masked_and_empty_chunks(small_sample, missing, metric):
+    values = blobs(600)[0]
+    values[200:400], values[7, 1] = np.nan, np.nan
+    model = fit(values, chunks=((200, 0, 200, 200), -1), missing=missing, metric=metric, tol=0)
+    labels = labels_of(model, values)
+    assert (labels[200:400] == -1).all() and (labels[7] == -1) == (missing == "omit")
+    assert model.report["cluster_sizes"] == tuple(np.bincount(labels[labels >= 0]))
+    np.testing.assert_allclose(model.centers[:, 0], [values[labels == each, 0].mean() for each in range(3)])
+
+
+def test_each_iteration_is_one_pass_and_applying_is_lazy(monkeypatch, small_sample):
+    monkeypatch.setattr(tall, "KEPT_BYTES", 0)  # as for an archive too large to stay in memory
     values, truth = blobs(3000)
     reads = CountedReads(values, (500, -1))
     model = reads.array.dim.fit_clusters("sample", n_clusters=3)
@@ -198,11 +216,14 @@ def test_leaving_a_constant_feature_raises_the_score():
     assert (model.score(table(values + [0, 0, 0, 0, 1])) > model.score(table(values)) + 0.1).all()
 
 
-def test_a_cluster_that_is_swallowed_starts_again():
-    values = load_wine().data
-    for seed in range(3):
-        model = fit(values, 12, metric="minimal_variance", order=2, scaling="paper", random_state=seed, n_init=1)
-        assert len(set(labels_of(model, values))) == 12
+def test_empty_clusters_start_again_at_the_rows_served_worst():
+    values, truth = blobs(300, gap=20)
+    kmeans = KMeansIteration(Rows(values, np.arange(300)), 4, 3, Shaper("simplicial", 1, "volume", 4, 4, 1.0, 0.0))
+    stranded = Partition(tuple(Cluster(np.full(4, at), np.zeros((4, 0)), np.zeros(0), 1.0) for at in (0, 1e4, 2e4)))
+    first, last = (kmeans.on_sample(Run(stranded, (), (), np.inf), max_iter, 0) for max_iter in (1, 20))
+    assert first.sizes == (300, 0, 0)
+    np.testing.assert_array_equal(first.partition.means[1], values[((values - values.mean(0)) ** 2).sum(1).argmax()])
+    assert last.ending == "stable" and adjusted_rand_score(truth, last.partition.labels(values)) == 1
 
 
 @pytest.mark.parametrize("chunks", [None, (300, -1)])
@@ -286,13 +307,13 @@ def test_the_wide_route_equals_the_tall_one(monkeypatch, rng, metric, scaling):
         "sample_weights": xr.DataArray(rng.uniform(0.5, 2, 60), dims="sample"),
         "feature_weights": xr.DataArray(rng.uniform(0.5, 2, 90), dims="feature"),
     }
-    tall = fit(values[:60], metric=metric, scaling=scaling, **weights)
+    by_rows = fit(values[:60], metric=metric, scaling=scaling, **weights)
     monkeypatch.setattr(survey, "WIDE", 10)
     wide = fit(values[:60], chunks=(-1, 40), metric=metric, scaling=scaling, **weights)
-    assert (tall.report["route"], wide.report["route"]) == ("tall", "wide")
-    np.testing.assert_array_equal(labels_of(wide, values), labels_of(tall, values))
-    np.testing.assert_allclose(wide.score(table(values)), tall.score(table(values)), rtol=1e-6, atol=1e-9)
-    np.testing.assert_allclose(wide.centers, tall.centers, atol=1e-8)
+    assert (by_rows.report["route"], wide.report["route"]) == ("tall", "wide")
+    np.testing.assert_array_equal(labels_of(wide, values), labels_of(by_rows, values))
+    np.testing.assert_allclose(wide.score(table(values)), by_rows.score(table(values)), rtol=1e-6, atol=1e-9)
+    np.testing.assert_allclose(wide.centers, by_rows.centers, atol=1e-8)
 
 
 def test_few_rows_in_many_dimensions_score_as_their_own_distance_does():

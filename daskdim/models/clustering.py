@@ -75,7 +75,7 @@ def fit_clusters(
     scaling: ClusterScaling = "volume",
     n_init: int = 10,
     max_iter: int = 300,
-    tol: float = 1e-4,
+    tol: float = 1e-3,
     **options: Unpack[FitOptions],
 ) -> Clustering:
     """Fit K-means in which each cluster has its own distance, and so its own shape.
@@ -85,7 +85,8 @@ def fit_clusters(
         dims: The sample dimensions. All others, and the variables, make up the features.
         n_clusters: How many clusters to find.
         metric: "simplicial", "minimal_variance", "mahalanobis" or "euclidean" (plain K-means).
-        order: From 1 (round clusters) to the rank (any ellipsoid), for the first two metrics, or "auto".
+        order: From 1 (round clusters) to the rank (any ellipsoid), for the first two metrics. "auto" is
+            twice the root of the rank, less for few rows; for minimal variance it is 4.
         scaling: "volume" gives every cluster's distance the same unit volume. Under "paper" every
             cluster has the same mean score, and the widest can swallow the others.
         n_init: How many starts to try on the sample.

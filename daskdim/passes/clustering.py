@@ -54,7 +54,7 @@ def find_clusters(survey: Survey, recipe: Recipe, rounding: float, seed: int) ->
     kmeans = KMeans(_distinct_first(sample, survey, count, shaper.noise, seed), width, count, shaper)
     head = kmeans.sample.take(slice(_start_rows(count)))
     run = replace(kmeans, sample=head).start(recipe.n_init, seed)
-    run = kmeans.on_sample(run, recipe.max_iter, 0 if is_whole else recipe.tol / 10)
+    run = kmeans.on_sample(run, recipe.max_iter, 0 if is_whole else recipe.tol / 100)  # these cost no pass
     iterations, passes = run.iterations, 0
     if not is_whole:
 
