@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
+from scipy.signal import lfilter
 from sklearn import covariance, datasets
 from sklearn.neighbors import NearestNeighbors
 from support import CountedReads, clustered, table
@@ -165,12 +166,16 @@ def test_tiny_shares_and_long_tails(monkeypatch):
         (200, 400, {"metric": "minimal_variance"}),
         (200, 400, {"metric": "knn"}),
         (5200, 600, {"metric": "mahalanobis"}),
+        (5200, 500, {"metric": "minimal_variance"}),
+        (200, 199, {}),
     ],
     ids=str,
 )
 def test_a_threshold_holds_for_new_rows(n_rows, width, options):
     rng, flagged = np.random.default_rng(1), []
-    for _ in range(1 if n_rows > 1000 else 4):  # one threshold from 200 rows is itself uncertain by 0.03
+    for _ in range(
+        1 if n_rows > 1000 else 4 if width > n_rows else 10
+    ):  # one threshold from 200 rows is itself uncertain by 0.03
         model = table(rng.standard_normal((n_rows, width))).dim.fit_distance("sample", contamination=0.1, **options)
         flagged.append(model.flag(table(rng.standard_normal((2000, width)))).mean())
     assert 0.06 < np.mean(flagged) < 0.14
@@ -185,3 +190,21 @@ def test_a_spike_towards_the_mean_among_correlated_features_is_found(rng):
     values = rng.standard_normal((500, 1)) + rng.standard_normal((500, 6)) * np.geomspace(0.01, 0.1, 6)
     model = table(values).dim.fit_distance("sample", metric="mahalanobis")
     assert model.contributions(table(-3 + 2 * np.eye(6))).argmax("feature").values.tolist() == list(range(6))
+
+
+def test_a_threshold_holds_for_a_persistent_time_series(rng):
+    steps = lfilter([1], [1, -0.5], rng.standard_normal((2350, 400)), axis=0)[50:]
+    model = table(steps[:300]).dim.fit_distance("sample", contamination=0.05)
+    assert 0.01 < model.flag(table(steps[300:])).mean() < 0.15
+
+
+def test_a_threshold_on_a_nearly_singular_covariance_warns(rng):
+    with pytest.warns(UserWarning, match="nearly singular"):
+        table(rng.standard_normal((50, 49))).dim.fit_distance("sample", metric="mahalanobis", contamination=0.1)
+
+
+@pytest.mark.parametrize("options", SETTINGS, ids=str)
+def test_values_that_overflow_are_flagged(rng, options):
+    values = rng.standard_normal((300, 3), "f4") / 100
+    model = table(values).dim.fit_distance("sample", contamination=0.01, **options)
+    assert model.flag(table(np.float32([[9.97e36, 0, 0], [9.97e36, -9.97e36, 9.97e36], [1e30, 0, 0]]))).all()

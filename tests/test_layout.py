@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from support import CountedReads, clustered, table
 
 import daskdim
-from daskdim.models import samples
+from daskdim.models import samples, storable
 from daskdim.passes import source
 
 
@@ -291,3 +291,75 @@ def test_comparing_the_accessor_points_to_the_variable():
     data = xr.Dataset({"a": ("dim", [1, 2])}, {"dim": [5, 6]})
     with pytest.raises(TypeError, match=r'ds\["dim"\]'):
         data.where(data.dim == 5)
+
+
+def test_grids_are_never_matched_against_their_coordinates(climate):
+    curved = climate.salt.drop_vars(["lat", "lon"]).assign_coords(
+        height=(("lat", "lon"), np.arange(20.0).reshape(4, 5))
+    )
+    with pytest.raises(ValueError, match="'height' is in another order"):
+        curved.dim.fit_distance("time").score(curved.isel(lat=slice(None, None, -1)))
+    square = climate.salt.isel(lon=slice(4)).assign_coords(lat=np.arange(4) / 10, lon=np.arange(4) / 10)
+    model = square.stack(cell=("lat", "lon")).dim.fit_distance("time")
+    turned = square.assign_coords(lat=square.lat.astype("f4")).stack(cell=("lon", "lat"))
+    assert_allclose(model.score(turned), square.dim.score("time"))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        np.array([b"a", b"b", b"\xff"]),
+        pd.date_range("2000", periods=3).date,
+        pd.date_range("2000", periods=3, tz="Europe/Oslo"),
+        pd.period_range("2000", periods=3, freq="M"),
+        pd.interval_range(0, 3),
+        pd.to_timedelta([1, 2, 3], "h"),
+        np.array([1.5, np.nan, 0]),
+        pd.CategoricalIndex(["b", "a", "c"]),
+    ],
+    ids=lambda labels: str(labels.dtype),
+)
+def test_unusual_labels_come_back_as_they_were(tmp_path, labels):
+    data = table(clustered(30, 3)[0]).assign_coords(feature=labels)
+    data.dim.fit_distance("sample").save(tmp_path / "model.nc")
+    loaded = daskdim.load(tmp_path / "model.nc")
+    assert list(map(repr, loaded.mean.indexes["feature"])) == list(map(repr, data.indexes["feature"]))
+    assert_allclose(loaded.score(data.isel(feature=[2, 0, 1])), data.dim.score("sample"))
+
+
+@pytest.mark.parametrize("chunks", [(31, 29, 31), (6, 40, 40, 5)])
+@pytest.mark.parametrize("most", [10_000, 10])
+def test_uneven_chunks_can_be_written(tmp_path, monkeypatch, chunks, most):
+    monkeypatch.setattr(storable, "MOST_STORED_CHUNKS", most)
+    data = table(clustered(91, 3)[0], (chunks, 3)).assign_coords(height=("sample", da.arange(91, chunks=50)))
+    results = data.dim.outliers("sample"), data.dim.fit_distance("sample").contributions(data).to_dataset(name="x")
+    for number, result in enumerate(results):
+        result.to_zarr(tmp_path / f"{number}.zarr", consolidated=False)
+        xr.testing.assert_allclose(xr.open_zarr(tmp_path / f"{number}.zarr", consolidated=False), result)
+        assert (result.chunks["sample"] == chunks) == (most == 10_000)
+    assert data.height.chunks == ((50, 41),)
+
+
+def test_loadings_keep_the_crs_and_weights_skip_variables_without_their_dimension(climate):
+    depth = xr.DataArray([1, 4], {"z": ["top", "bottom"]})
+    model = climate.dim.fit_projection("time", feature_weights=depth)
+    assert model.components.sst.attrs["grid_mapping"] == "crs" and "crs" in model.components.sst.coords
+    xr.testing.assert_allclose(model.scale, climate.dim.fit_projection("time", feature_weights={"salt": depth}).scale)
+
+
+def test_a_raster_with_identity_packing_stays_float32(rng):
+    raster = table(rng.integers(1000, size=(50, 3)).astype("u2")).assign_attrs(scale_factor=1.0, add_offset=0.0)
+    assert raster.dim.score("sample").dtype == "f4"
+
+
+@pytest.mark.parametrize("name", ["score", "outlier"])
+def test_a_dimension_with_a_results_name_is_refused(name):
+    with pytest.raises(ValueError, match=f"name '{name}'"):
+        table(clustered(30, 3)[0]).rename(sample=name).dim.outliers(name)
+
+
+def test_a_grid_that_is_wide_only_by_its_mask_is_tall(rng):
+    values = np.full((50, 2000), np.nan)
+    values[:, :5] = rng.standard_normal((50, 5))
+    model = table(values).dim.fit_distance("sample")
+    assert model.update(table(values)).report["rows_used"] == 100 and model.report["features_masked"] == 1995

@@ -176,3 +176,30 @@ def test_nearly_equal_rows_lose_no_digits_in_the_papers_estimator(rng):
     values[:20] = values[0] + 1e-6 * rng.standard_normal((20, 4))
     model = table(values).dim.fit_projection("sample", estimator="paper", n_neighbors=6, standardize=False)
     assert_allclose(model.information, literal.information(values, 6, "paper"), rtol=1e-7)
+
+
+@pytest.mark.parametrize(("count", "width"), [(8000, 3), (120_000, 3), (120_000, 6)])
+@pytest.mark.parametrize("saturated", [0, 0.6])
+def test_the_steps_of_8_bit_bands_are_not_taken_for_clusters(rng, count, width, saturated):
+    direction = np.append([1, -1], np.zeros(width - 2))
+    values = np.rint(rng.normal(100, 4, (count, width)) + 30 * (np.arange(count) % 2)[:, None] * direction)
+    values[rng.random(count) < saturated] = values[0]
+    model = table(values.astype("u1"), (7000, width)).dim.fit_projection("sample")
+    assert overlap(model.components[0], direction) > 0.95 and model.report["features_dithered"]
+    turned = table(values[:, ::-1]).dim.fit_projection("sample")
+    assert_allclose(abs(turned.components[0, ::-1]), abs(model.components[0]), atol=0.01)
+
+
+def test_probes_see_their_exact_copies_as_copies(rng):
+    values = rng.standard_normal((40_000, 8), "f4")
+    values[::2, 0] += 6
+    values[-2000:] = values[:2000]
+    assert table(values).dim.fit_projection("sample", estimator="paper").components[0, 0] > 0.95
+
+
+@pytest.mark.parametrize("level", [271.35, 3e12])
+def test_a_feature_that_differs_by_one_rounding_step_is_constant(rng, level):
+    values = clustered(500, 4)[0].astype("f4")
+    wobbling = np.where(rng.random(500) < 0.5, np.float32(level), np.nextafter(np.float32(level), np.float32(np.inf)))
+    model = table(np.column_stack([values, wobbling])).dim.fit_projection("sample")
+    assert_allclose(model.components[:, :4], table(values).dim.fit_projection("sample").components, atol=1e-4)

@@ -88,7 +88,7 @@ class ClusterFit:
     scaling: Annotated[ClusterScaling | None, Option(help="How the clusters' distances are made comparable.")] = None
     n_init: Annotated[int | None, Option(help="How many starts to try.")] = None
     max_iter: Annotated[int | None, Option(help="The most iterations.")] = None
-    tol: Annotated[float | None, Option(help="Stop once a smaller share of the rows changes cluster.")] = None
+    tol: Annotated[float | None, Option(help="Stop once the mean score changes by a smaller share.")] = None
 
 
 def given(group: Any) -> dict[str, Any]:

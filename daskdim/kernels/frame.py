@@ -51,7 +51,7 @@ class Frame(Sized):
         """The kept features, centred and scaled, with their gaps."""
         if len(self.mean) < len(self.columns):
             values = values.compress(self.columns, axis=1)
-        narrow = values.dtype == dtype == np.float32
+        narrow = values.dtype == np.dtype(dtype) == np.float32
         mean, remainder, scale = self._narrow if narrow else (self.mean, None, self.scale)
         scaled = np.empty_like(values, dtype=mean.dtype)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -66,10 +66,12 @@ class Frame(Sized):
         usable: Array | slice = slice(None)
         complete = complete_rows(scaled)
         if not complete.all():
-            if self.fill:
-                finite = np.isfinite(scaled)
-                scaled[~finite] = 0
-                complete = np.count_nonzero(finite, axis=1) > 0
+            suspects = np.flatnonzero(~complete)
+            known = np.isfinite(take_rows(values, suspects))
+            known = known if len(self.mean) == len(self.columns) else known.compress(self.columns, axis=1)
+            complete[suspects] = np.count_nonzero(known, axis=1) >= (1 if self.fill else len(self.mean))
+            saved = complete[suspects]  # rows whose gaps are filled, or whose values overflowed when scaled
+            scaled[suspects[saved]] = np.where(known[saved], np.nan_to_num(scaled[suspects[saved]]), 0)
             usable = np.flatnonzero(complete)
             scaled = take_rows(scaled, usable)
         if self.basis is None:
@@ -158,8 +160,9 @@ class RowMap(Sized):
 
     def __call__(self, values: Array) -> Array:
         out = np.empty((len(values), *self.shape), self.dtype)
-        for tile in tiles(*values.shape, elements=self.tile_elements, least=self._fewest_rows):
-            self._write(out[tile], *self.frame.encode(values[tile], self.precision))
+        with np.errstate(over="ignore", invalid="ignore"):  # from values as wild as an unmasked fill value
+            for tile in tiles(*values.shape, elements=self.tile_elements, least=self._fewest_rows):
+                self._write(out[tile], *self.frame.encode(values[tile], self.precision))
         return out
 
     def from_sums(self, sums: Array) -> Array:
@@ -176,5 +179,4 @@ class RowMap(Sized):
         if len(coordinates) < len(out):
             out[...] = self.missing
         if len(coordinates):
-            with np.errstate(over="ignore"):
-                out[usable] = self.function(coordinates)
+            out[usable] = self.function(coordinates)

@@ -90,8 +90,8 @@ class StripReader(Sized):
                 values = scaled[piece]
                 values[...] = part.values[piece]
                 moments[0, piece] = self._centre(values, weights)
-                moments[1, piece] = variance = np.square(values) @ weights
-                values *= self.scaling.take(part.positions[piece]).factors(variance)[:, None]
+                moments[1, piece] = np.square(values) @ weights
+                values *= self.scaling.take(part.positions[piece]).factors(*moments[:, piece])[:, None]
             yield tile, scaled, moments
 
     def _centre(self, values: Array, weights: Array) -> Array:

@@ -23,7 +23,7 @@ class Quadratic(Sized):
 
     def __call__(self, coordinates: Array) -> Array:
         turned = coordinates @ (self._narrow_root if coordinates.dtype == np.float32 else self.root)
-        return np.vecdot(turned, turned)
+        return np.fmin(np.vecdot(turned, turned), np.inf)  # only an overflow gives NaN
 
     def precision(self, dtype: np.dtype) -> np.dtype:
         """float32 for float32 rows, unless its rounding along the major axes would show in the score."""

@@ -120,7 +120,10 @@ class Simplices(Sized):
         scores = np.concatenate([model(rows.values[tile]) for tile in tiles(len(rows), 1, elements=512)])
         mean = float(np.average(scores, weights=rows.weights))
         if not 0 < mean < np.inf:
-            raise ValueError(f"The scores cannot be normalised at delta={delta}. Choose a delta nearer 1.")
+            raise ValueError(
+                f"No fitted row scores above the centre at delta={delta} and order {order}, with {len(sample):,} rows. "
+                "Lower `order`, or choose a delta of 1 or more."
+            )
         model = replace(model, factor=1 / mean)
         vars(model)["_hulls"] = hulls
         return model

@@ -27,16 +27,33 @@ class Scaling(Sized):
     def take(self, features: Array) -> Scaling:
         return Scaling(self.standardize, self.weights[features], self.rounding[features])
 
-    def factors(self, variance: Array) -> Array:
-        """What each centred feature is multiplied by. A constant one is not standardised."""
+    def varying(self, mean: Array, variance: Array) -> Array:
+        """Which features differ by more than a step of their type."""
         if not np.isfinite(variance).all():
             raise ValueError("The squares of the values overflow. Mask their fill value, or rescale them.")
-        return np.sqrt(self.weights / np.where(variance > 0, variance, 1) if self.standardize else self.weights)
+        return np.sqrt(variance) > self.rounding * np.abs(mean) / 2
+
+    def factors(self, mean: Array, variance: Array) -> Array:
+        """What each centred feature is multiplied by. A constant one is not standardised."""
+        varying = self.varying(mean, variance)
+        if not self.standardize:
+            return np.sqrt(self.weights)
+        # Where a constant is so large that it wobbles by whole units, keep that wobble small.
+        return np.sqrt(self.weights / np.where(varying, variance, np.maximum(1, 1e8 * variance)))
 
     def noise(self, mean: Array, variance: Array) -> Array:
-        """The variance that rounding adds to each scaled feature: less than all that it has."""
+        """The variance that rounding adds to each scaled feature: at most twice all that it has."""
         rounding = (self.rounding * mean) ** 2 + self.rounding**2 * variance
-        return np.minimum(rounding, 2 * variance) * self.factors(variance) ** 2
+        return np.minimum(rounding, 2 * variance) * self.factors(mean, variance) ** 2
+
+    def count_varying(self, mean: Array, variance: Array) -> int:
+        count = int(np.count_nonzero(self.varying(mean, variance)))
+        if count == 0:
+            raise NoVarianceError(
+                "The data has no variance: all usable rows are identical, to the precision of their type. "
+                "Check that `dims` names the dimensions along which the samples differ."
+            )
+        return count
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,8 +73,8 @@ class Spectrum(Sized):
     def of(moments: Moments, scaling: Scaling) -> Spectrum:
         """The spectrum of the scaled covariance."""
         variance = moments.variance
-        require_variance(variance)
-        scale = scaling.factors(variance)
+        scaling.count_varying(moments.mean, variance)
+        scale = scaling.factors(moments.mean, variance)
         eigenvalues, axes = falling_eigh(moments.covariance * scale * scale[:, None])
         noise = scaling.noise(moments.mean, variance) @ axes**2
         eigenvalues = without_noise(eigenvalues, noise, len(scale), moments.count)
@@ -103,14 +120,6 @@ def without_noise(eigenvalues: Array, noise: Array | float, n_features: int, n_r
             "Store it in float64, or subtract its offset before storing it."
         )
     return np.where(real, eigenvalues, 0.0)
-
-
-def require_variance(variance: Array) -> None:
-    if not variance.any():
-        raise NoVarianceError(
-            "The data has no variance: all usable rows are identical. "
-            "Check that `dims` names the dimensions along which the samples differ."
-        )
 
 
 def with_positive_peaks(columns: Array) -> Array:

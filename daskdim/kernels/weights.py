@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from dataclasses import dataclass
 from typing import Literal
 
@@ -64,6 +65,15 @@ def efficiency(eigenvalues: Array, weights: Array) -> float:
     """The variance of Gaussian rows' scores over the least possible, at equal mean: 1 for Mahalanobis."""
     shares = eigenvalues * weights
     return float(np.count_nonzero(eigenvalues) * (shares @ shares) / shares.sum() ** 2)
+
+
+def order_with_efficiency(eigenvalues: Array, wanted: float) -> int:
+    """The lowest simplicial order whose efficiency is at least as near to 1 as `wanted`."""
+
+    def suffices(order: int) -> bool:
+        return efficiency(eigenvalues, metric_weights(eigenvalues, "simplicial", order).values) <= wanted
+
+    return 1 + bisect_left(range(1, np.count_nonzero(eigenvalues)), True, key=suffices)
 
 
 def _padded(values: Array, null_value: float, length: int) -> Array:

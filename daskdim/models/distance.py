@@ -76,6 +76,9 @@ class Distance(Model):
                 "This model has no threshold. Fit it with `contamination`, or call with_threshold(data, contamination)."
             )
         score = self.score(data)
+        if "outlier" in score.dims:
+            raise ValueError("The result needs the name 'outlier'. Rename that dimension of the data.")
+        score = score.drop_vars("outlier", errors="ignore")
         outlier = score.copy(deep=False, data=score.data > np.float64(self.threshold))
         return xr.Dataset({"score": score, "outlier": outlier.assign_attrs(threshold=self.threshold)})
 
@@ -117,7 +120,7 @@ class Distance(Model):
         moments, counts = add_batch(self._moments.faded(forget), self._frame, source, half_life)
         rounding = source.rounding[self._frame.columns] if counts["rows_used"] else 0
         scaling = replace(self._scaling, rounding=np.maximum(self._scaling.rounding, rounding))
-        frame = replace(self._frame, mean=moments.mean, scale=scaling.factors(moments.variance))
+        frame = replace(self._frame, mean=moments.mean, scale=scaling.factors(moments.mean, moments.variance))
         report = self._report | {key: self._report[key] + count for key, count in counts.items()}
         model = replace(self, _frame=frame, _report=report, _scaling=scaling, _moments=moments)
         return model._with_metric(self._metric, Spectrum.of(moments, scaling))

@@ -12,7 +12,7 @@ from daskdim.kernels.frame import RowMap
 from daskdim.kernels.quadratic import Quadratic
 from daskdim.kernels.spectrum import NoVarianceError
 from daskdim.kernels.tail import Tail, tail_length
-from daskdim.kernels.weights import Order
+from daskdim.kernels.weights import Order, order_with_efficiency
 from daskdim.models import arguments
 from daskdim.models.distance import Distance
 from daskdim.models.fitting import FitOptions, Problem
@@ -81,9 +81,13 @@ def _threshold(
             stacklevel=3,
         )
     if needs_folds(survey):
-        scores = held_out_scores(
-            problem.source, survey, lambda part: _refit(problem, survey, metric, part), problem.settings.seed
-        )
+        if abs(n_rows - survey.n_varying) < 0.1 * n_rows and facts.get("order", 0) > 0.9 * survey.spectrum.rank:
+            warnings.warn(
+                f"With {n_rows:,} rows of {survey.n_varying:,} features the covariance is nearly singular, and no "
+                "threshold of this metric holds for new rows. Use metric='simplicial' with order='auto'.",
+                stacklevel=3,
+            )
+        scores = held_out_scores(problem.source, survey, lambda part: _refit(problem, survey, metric, part))
         if not np.isnan(scores).all():
             return Tail.of(scores, tail_length(share, n_rows)).threshold(share, new_rows=True), "held-out folds"
     tail = highest_scores(survey.usable, scoring(survey.frame, scorer, problem.source.dtype), share, n_rows)
@@ -92,7 +96,10 @@ def _threshold(
         return fitted, "leave-one-out scores"
     # Leaving a row out turns a simplicial score s of order k into this, exactly, and keeps the rows' order.
     mean = float(scorer.weights @ scorer.spectrum.eigenvalues) if isinstance(scorer, Quadratic) else 1.0
-    leverage = facts["order"] * fitted / mean / (n_rows - 1)
+    order = facts["order"]
+    if metric.name == "minimal_variance":  # it can be as near to Mahalanobis as a far higher simplicial order
+        order = order_with_efficiency(survey.spectrum.every_eigenvalue, facts["efficiency"])
+    leverage = order * fitted / mean / (n_rows - 1)
     return fitted * n_rows / (n_rows - 1) / max(1 - leverage, 0.01), "leave-one-out scores"
 
 

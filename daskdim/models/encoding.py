@@ -6,6 +6,7 @@ The field names of the stored classes are the format: to change one, raise FORMA
 from __future__ import annotations
 
 import dataclasses
+import datetime
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
@@ -74,12 +75,22 @@ def _encode(value: Any, path: str, arrays: dict[str, Array]) -> Any:
             if isinstance(index, pd.MultiIndex) and dim in value.dims
         }
         coords = [
-            (name, coord.dims, coord.to_numpy(), coord.attrs)
+            (
+                name,
+                coord.dims,
+                coord.to_numpy() if isinstance(coord.dtype, np.dtype) else pd.array(coord.data),
+                coord.attrs,
+            )
             for name, coord in value.coords.items()
             if name not in stacked
         ]
         return {"coords": _encode(coords, path, arrays), "stacked": list(stacked.items())}
-    if isinstance(value, np.ndarray):
+    if isinstance(value, pd.arrays.IntervalArray):
+        return {"intervals": inner("ends", (np.asarray(value.left), np.asarray(value.right))), "closed": value.closed}
+    if isinstance(value, pd.arrays.DatetimeArray | pd.arrays.PeriodArray):
+        return {"times": list(value.astype(str)), "dtype": str(value.dtype)}
+    if isinstance(value, np.ndarray | pd.api.extensions.ExtensionArray):
+        value = np.asarray(value)
         return _encode_array(value, path, arrays)
     if isinstance(value, dict):
         return {"mapping": {str(key): inner(index, item) for index, (key, item) in enumerate(value.items())}}
@@ -97,14 +108,24 @@ def _encode_array(array: Array, name: str, arrays: dict[str, Array]) -> dict[str
         arrays[name] = np.asarray(cftime.date2num(array, _TIME_UNITS, calendar), np.int64)
         return {"array": name, "calendar": calendar}
     if array.dtype.kind not in "biufMm" or array.size == 0:
-        text = array.astype(str) if array.dtype.kind == "S" else array
-        dtype = array.dtype.str if array.size == 0 else "O"
-        return {"text": [str(item) for item in text.flat], "shape": array.shape, "dtype": dtype}
+        return {
+            "items": list(map(_encode_label, array.ravel().tolist())),
+            "shape": array.shape,
+            "dtype": "O" if array.dtype.kind == "T" else array.dtype.str,
+        }
     stored = {"b": np.uint8, "M": np.int64, "m": np.int64}.get(array.dtype.kind)
     arrays[name] = array.astype(
         stored or (np.float32 if array.dtype == np.float16 else array.dtype.newbyteorder("=")), copy=False
     )
     return {"array": name, "dtype": array.dtype.str}
+
+
+def _encode_label(label: Any) -> Any:
+    if isinstance(label, bytes):
+        return {"bytes": label.hex()}
+    if type(label) is datetime.date:
+        return {"date": label.isoformat()}
+    return label if label is None or isinstance(label, bool | int | float | str) else str(label)
 
 
 def _decode(node: Any, arrays: Mapping[str, Array], classes: Mapping[str, type]) -> Any:
@@ -124,8 +145,16 @@ def _decode(node: Any, arrays: Mapping[str, Array], classes: Mapping[str, type])
             return cftime.num2date(arrays[name], _TIME_UNITS, calendar)
         case {"array": name, "dtype": dtype}:
             return arrays[name].astype(dtype, copy=False)
-        case {"text": text, "shape": shape, "dtype": dtype}:
-            return np.array(text, dtype).reshape(shape)
+        case {"items": items, "shape": shape, "dtype": dtype}:
+            return np.array(inner(items), dtype).reshape(shape)
+        case {"intervals": ends, "closed": closed}:
+            return pd.IntervalIndex.from_arrays(*inner(ends), closed=closed)
+        case {"times": times, "dtype": dtype}:
+            return pd.Index(times, dtype=dtype)
+        case {"bytes": digits}:
+            return bytes.fromhex(digits)
+        case {"date": text}:
+            return datetime.date.fromisoformat(text)
         case {"mapping": items}:
             return {key: inner(item) for key, item in items.items()}
         case list():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -28,6 +29,10 @@ def locate(
                 "Without coordinate labels on both sides, it is matched by length."
             )
         return None
+    if isinstance(wanted, pd.MultiIndex) and isinstance(present, pd.MultiIndex):
+        if set(wanted.names) != set(present.names):
+            raise ValueError(f"Dimension {dim!r} stacks {present.names} in {who}. Stack {wanted.names} instead.")
+        present = present.reorder_levels(wanted.names)
     if present.equals(wanted):
         return None
     if not present.is_unique:
@@ -47,10 +52,31 @@ def locate(
     return found
 
 
+def require_same_order(fitted: xr.Dataset, data: xr.Dataset | xr.DataArray) -> None:
+    """Refuse a grid without labels whose other coordinates, such as a 2-D latitude, show it to be reordered."""
+    for name, own in fitted.coords.variables.items():
+        other = data.coords.variables.get(name)
+        if other is None or not own.dims or any(dim in fitted.indexes and dim in data.indexes for dim in own.dims):
+            continue
+        if other.sizes != own.sizes or not {own.dtype.kind, other.dtype.kind} <= set("iuf"):
+            continue
+        both = own.to_numpy().ravel(), other.transpose(*own.dims).to_numpy().ravel()
+        is_same = partial(np.allclose, rtol=2.5e-7, atol=0, equal_nan=True)
+        if not is_same(*both) and is_same(*map(np.sort, both)):
+            raise ValueError(
+                f"Coordinate {name!r} is in another order than in the fit, and {own.dims} have no labels to "
+                "match by. Restore the order, or give those dimensions labels before the fit."
+            )
+
+
 def _find(wanted: pd.Index, present: pd.Index) -> Array:
+    if isinstance(wanted, pd.MultiIndex) and isinstance(present, pd.MultiIndex):
+        places = [np.append(_find(own, other), -1) for own, other in zip(wanted.levels, present.levels)]
+        codes = [place[own] for place, own in zip(places, wanted.codes)]
+        return pd.MultiIndex.from_arrays(present.codes).get_indexer(pd.MultiIndex.from_arrays(codes))
     kinds = {wanted.dtype.kind, present.dtype.kind}
-    if len(present) == 0 or not ("f" in kinds and kinds <= set("iuf")):
-        if "O" in kinds:  # saved models hold such labels as text
+    if len(present) == 0 or wanted.hasnans or present.hasnans or not ("f" in kinds and kinds <= set("iuf")):
+        if "O" in kinds:  # bytes match their text, and unusual labels are saved as text
             wanted, present = (pd.Index([_as_text(label) for label in index]) for index in (wanted, present))
         return present.get_indexer(wanted)
     # Labels that went through float32 still match, but two wanted labels never share one that is present.

@@ -12,8 +12,9 @@ import xarray as xr
 
 from daskdim.kernels.frame import RowMap
 from daskdim.kernels.rows import Array
-from daskdim.models.labels import labels_of, locate
-from daskdim.models.samples import Samples, grid_mapping_of
+from daskdim.models.labels import labels_of, locate, require_same_order
+from daskdim.models.samples import Samples, grid_mapping_of, grid_mappings
+from daskdim.models.storable import storable
 from daskdim.models.variables import Data, Variables, decoded, describe, require_numeric, variables_of
 from daskdim.passes.apply import apply
 
@@ -35,6 +36,7 @@ class Layout:
     fields: tuple[Field, ...]
     coords: xr.Dataset
     is_dataset: bool
+    grid_mapping: str
 
     @staticmethod
     def of(data: Data, variables: Variables, samples: Sequence[Hashable]) -> Layout:
@@ -46,7 +48,9 @@ class Layout:
         used = {dim for field in fields for dim in field.dims}
         others = [name for name, coord in data.coords.items() if not coord.dims or not used.issuperset(coord.dims)]
         coords = data.coords.to_dataset().drop_vars(others).drop_encoding().compute()
-        return Layout(tuple(fields), coords, isinstance(data, xr.Dataset))
+        mapping = grid_mapping_of(list(variables.values()))
+        coords = coords.assign_coords({name: crs.compute() for name, crs in grid_mappings(data, mapping).items()})
+        return Layout(tuple(fields), coords, isinstance(data, xr.Dataset), mapping)
 
     @property
     def sizes(self) -> dict[Hashable, int]:
@@ -65,12 +69,15 @@ class Layout:
             if extra := [dim for dim in variable.dims if dim in sizes and dim not in field.dims]:
                 raise ValueError(f"In the fit, {describe(field.name)} did not have the feature dimension {extra[0]!r}.")
         places = {dim: locate(dim, labels_of(self.coords, dim), size, data, "the data") for dim, size in sizes.items()}
+        require_same_order(self.coords, data)
         moves = {dim: place for dim, place in places.items() if place is not None}
         ready = [decoded(each.isel(moves, missing_dims="ignore") if moves else each) for each in variables]
         return Samples.of(data, ready, [field.dims for field in self.fields], grid_mapping_of(variables), counted)
 
-    def label(self, values: Any, dims: Sequence[Hashable] = (), coords: Any = None, *, units: bool = False) -> Data:
+    def label(self, values: Any, dims: Sequence[Hashable], coords: Any, mapping: str, *, units: bool) -> Data:
         """`values` (*dims, features) in the form of the fitted data, with its `units` if they have them."""
+        if clash := [field.name for field in self.fields if field.name in dims]:
+            raise ValueError(f"The result needs the name {clash[0]!r} for a dimension. Rename that variable and refit.")
         # A projection of a projection has components on both sides.
         renamed = {dim: f"input_{dim}" for dim in dims if dim in self.sizes}
         own = self.coords.rename({old: new for old, new in renamed.items() if old in self.coords.sizes})
@@ -78,20 +85,28 @@ class Layout:
             field.name: xr.Variable(
                 (*dims, *(renamed.get(dim, dim) for dim in field.dims)),
                 values[..., span].reshape((*values.shape[:-1], *field.shape)),
-                {"units": field.units} if units and field.units else {},
+                {key: text for key, text in (("units", field.units * units), ("grid_mapping", mapping)) if text},
             )
             for field, span in self.spans()
         }
-        labelled = xr.Dataset(arrays, coords).assign_coords(own.coords)
+        labelled = xr.Dataset(arrays, coords)
+        labelled = labelled.assign_coords(own.drop_vars([name for name in own.coords if not own[name].dims]).coords)
         return labelled if self.is_dataset else labelled[self.fields[0].name]
+
+    def label_features(self, values: Array, dims: Sequence[str], *, units: bool) -> Data:
+        """A model's own `values` (*dims, features), numbered from 0 along `dims`, with the fitted data's CRS."""
+        mappings = {name: coord for name, coord in self.coords.variables.items() if not coord.dims}
+        coords = {dim: range(size) for dim, size in zip(dims, values.shape)}
+        return self.label(
+            values, dims, mappings | coords, self.grid_mapping * (self.grid_mapping in mappings), units=units
+        )
 
     def label_samples(self, name: str, samples: Samples, row_map: RowMap, *, units: bool = False) -> Data:
         """The results of a map that gives a value for each feature, in the form of the fitted data."""
-        coords = samples.coords(without=[*self.coords.coords, *self.sizes, *(field.name for field in self.fields)])
-        labelled = self.label(apply(name, samples.source, row_map), samples.dims, coords, units=units)
-        for variable in variables_of(labelled).values():
-            variable.attrs.update(samples.attrs(coords))
-        return labelled
+        own = [name for name, coord in self.coords.variables.items() if coord.dims]
+        coords = samples.coords(without=[*own, *self.sizes, *(field.name for field in self.fields)])
+        mapping = samples.grid_mapping * (samples.grid_mapping in coords)
+        return storable(self.label(apply(name, samples.source, row_map), samples.dims, coords, mapping, units=units))
 
     def label_square(self, matrix: Array, columns: Array, name: str) -> xr.DataArray:
         """A matrix over the features marked in `columns`, as one over all of them with NaN between."""
@@ -130,7 +145,10 @@ class Layout:
         names = [field.name for field in self.fields]
         if len(names) == len(present) == 1 and None in (*names, *present):
             return list(present.values())
+        present = {str(name): variable for name, variable in present.items()} | present  # saved as text, if unusual
         if absent := [name for name in names if name not in present]:
             fix = "Pass one DataArray." if absent == [None] else "Supply it, or rename the one that stands for it."
-            raise ValueError(f"The model needs {describe(absent[0])}, and the data has {tuple(present)}. {fix}")
+            raise ValueError(
+                f"The model needs {describe(absent[0])}, and the data has {tuple(variables_of(data))}. {fix}"
+            )
         return [present[name] for name in names]

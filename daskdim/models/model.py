@@ -6,14 +6,25 @@ import copy
 import html
 from collections.abc import Mapping
 from dataclasses import dataclass
-from types import MappingProxyType
-from typing import Any
+from typing import Any, NoReturn
 
 from daskdim.kernels.frame import Frame
 from daskdim.kernels.rows import Array, Sized
 from daskdim.models.layout import Layout
 from daskdim.models.storage import Location, save
 from daskdim.models.variables import Data
+
+
+class Report(dict[str, Any]):
+    """A dict that refuses changes. Unlike a mapping proxy, it can be pickled and written as JSON."""
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError("A report cannot be changed. Copy it with dict(report).")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[type, tuple[dict[str, Any]]]:
+        return Report, (dict(self),)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,7 +38,7 @@ class Model(Sized):
     @property
     def report(self) -> Mapping[str, Any]:
         """The rows and features used and left out, what was skipped, and what "auto" chose."""
-        return MappingProxyType(copy.deepcopy(self._report))
+        return Report(copy.deepcopy(self._report))
 
     @property
     def mean(self) -> Data:
@@ -76,5 +87,4 @@ class Model(Sized):
 
     def _per_feature(self, values: Array, dims: tuple[str, ...] = (), *, units: bool = False) -> Data:
         """Label a copy of `values` (*dims, kept features), numbering the leading dimensions from 0."""
-        coords = {dim: range(size) for dim, size in zip(dims, values.shape)}
-        return self._layout.label(self._frame.spread(values.copy()), dims, coords, units=units)
+        return self._layout.label_features(self._frame.spread(values.copy()), dims, units=units)

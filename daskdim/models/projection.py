@@ -160,7 +160,9 @@ def fit_projection(
     if survey.moments is None:
         information = None
     else:
-        varying = survey.moments.variance > 0
+        varying = problem.settings.scaling.take(survey.features.columns).varying(
+            survey.moments.mean, survey.moments.variance
+        )
         basis[~varying] = 0
         information = None if information is None else information * np.outer(varying, varying)
     frame = survey.features.reduced(with_positive_peaks(basis))

@@ -11,11 +11,10 @@ import xarray as xr
 
 from daskdim.kernels.frame import RowMap
 from daskdim.kernels.rows import Array
+from daskdim.models.storable import as_coordinate, storable
 from daskdim.models.variables import Data, cf_attribute, is_grid_mapping
 from daskdim.passes.apply import apply
 from daskdim.passes.source import BLOCK_ELEMENTS, Numbering, Source, strides_of
-
-_STORAGE_LAYOUT = ("chunks", "shards", "preferred_chunks", "chunksizes")
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,44 +51,35 @@ class Samples:
     def map(self, name: str, row_map: RowMap, extra: Mapping[str, Array] | None = None) -> xr.DataArray:
         """The map's results on the samples' grid, with the labels `extra` for its own axis."""
         extra = extra or {}
-        if clash := set(extra) & set(self.dims):
-            raise ValueError(f"The result needs the dimension name {clash.pop()!r}. Rename that dimension of the data.")
+        if clash := {name, *extra} & set(self.dims):
+            raise ValueError(f"The result needs the name {clash.pop()!r}. Rename that dimension of the data.")
         values = apply(name, self.source, row_map)
         coords = self.coords(without=(name, *extra))
-        result = xr.DataArray(values, coords, (*self.dims, *extra), name, self.attrs(coords))
-        return result.assign_coords(extra) if extra else result
+        attrs = {"grid_mapping": self.grid_mapping} if self.grid_mapping in coords else {}
+        result = xr.DataArray(values, coords, (*self.dims, *extra), name, attrs)
+        return storable(result.assign_coords(extra) if extra else result)
 
     def coords(self, without: Sequence[Hashable] = ()) -> xr.Coordinates:
         """The coordinates that depend on sample dimensions alone, and the CRS."""
-        candidates = dict(self.data.coords.variables)
-        if isinstance(self.data, xr.Dataset):
-            for name, variable in self.data.variables.items():
-                if variable.ndim == 0 and (name == self.grid_mapping or is_grid_mapping(variable)):
-                    candidates[name] = variable
+        candidates = dict(self.data.coords.variables) | grid_mappings(self.data, self.grid_mapping)
         kept = {
-            name: _writable(variable)
+            name: as_coordinate(variable)
             for name, variable in candidates.items()
             if set(variable.dims) <= set(self.dims) and name not in without
         }
         return xr.Coordinates(kept, {name: index for name, index in self.data.xindexes.items() if name in kept})
 
-    def attrs(self, coords: xr.Coordinates) -> dict[str, str]:
-        return {"grid_mapping": self.grid_mapping} if self.grid_mapping in coords else {}
+
+def grid_mappings(data: Data, named: str) -> dict[Hashable, xr.Variable]:
+    """The scalar variables or coordinates that hold a CRS."""
+    variables = data.variables if isinstance(data, xr.Dataset) else data.coords.variables
+    return {
+        name: each for name, each in variables.items() if not each.dims and (name == named or is_grid_mapping(each))
+    }
 
 
 def grid_mapping_of(variables: Sequence[xr.Variable]) -> str:
     return next(filter(None, (cf_attribute(variable, "grid_mapping") for variable in variables)), "")
-
-
-def _writable(variable: xr.Variable) -> xr.Variable:
-    """A coordinate without what would not hold for the result: its old chunks, and bounds that stay behind."""
-    variable = variable.copy(deep=False)
-    for key in (*_STORAGE_LAYOUT, "bounds"):
-        variable.encoding.pop(key, None)
-    if "_FillValue" in variable.encoding:  # xarray reads both, but refuses to write them if they differ
-        variable.encoding.pop("missing_value", None)
-    variable.attrs.pop("bounds", None)
-    return variable
 
 
 def _as_array(variable: xr.Variable, sizes: Mapping[Hashable, int], chunks: Mapping[Any, Any] | None) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import warnings
 from collections.abc import Hashable, Iterable, Mapping
@@ -55,7 +56,8 @@ def select(
     if dims is None:
         candidates = [variable for name, variable in variables.items() if name not in skipped]
         candidates = [variable for variable in candidates if set(given) & set(variable.dims)] or candidates
-        samples = tuple(dict.fromkeys(dim for variable in candidates for dim in variable.dims if dim not in given))
+        others = [{dim: size for dim, size in each.sizes.items() if dim not in given} for each in candidates]
+        samples = tuple(max(others, key=lambda sizes: (math.prod(sizes.values()), len(sizes)), default=()))
     if not samples:
         raise ValueError(f"No dimension is left for the samples. Name at least one of {tuple(data.dims)} in `dims`.")
     for name, variable in variables.items():
@@ -84,6 +86,8 @@ def decoded(variable: xr.Variable) -> xr.Variable:
     if not isinstance(variable.dtype, np.dtype):  # a nullable type of pandas
         return xr.Variable(variable.dims, pd.array(variable.data).to_numpy(float, na_value=np.nan))
     attrs = {key: variable.attrs[key] for key in _PACKING if variable.attrs.get(key) is not None}
+    if np.all(attrs.get("scale_factor", 1) == 1) and np.all(attrs.get("add_offset", 0) == 0):  # as from a GeoTIFF
+        attrs = {key: value for key, value in attrs.items() if key not in ("scale_factor", "add_offset")}
     if isinstance(variable.attrs.get("nodata"), Number):  # as odc and GDAL-based readers mark it
         attrs.setdefault("missing_value", variable.attrs["nodata"])
     if not attrs:

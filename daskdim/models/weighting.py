@@ -34,6 +34,8 @@ def feature_weights_of(weights: xr.DataArray | Mapping[Any, Any] | None, data: D
     parts = []
     for field in layout.fields:
         own = weights.get(field.name) if isinstance(weights, Mapping) else weights
+        if own is weights and isinstance(own, xr.DataArray) and _concerns_others(own, field.dims, layout):
+            own = None
         if own is None or isinstance(own, Real):
             own = xr.DataArray(1.0 if own is None else own)
         aligned = _aligned("feature_weights", own, data, field.dims, "sample_weights")
@@ -42,6 +44,11 @@ def feature_weights_of(weights: xr.DataArray | Mapping[Any, Any] | None, data: D
     if not joined.any():
         raise ValueError("feature_weights has no positive value, so no feature is left.")
     return joined
+
+
+def _concerns_others(weights: xr.DataArray, dims: Sequence[Hashable], layout: Layout) -> bool:
+    """Whether the weights lie along other variables' features alone, as depth weights do for a surface field."""
+    return bool(weights.dims) and set(weights.dims) <= set(layout.sizes) - set(dims)
 
 
 def _aligned(argument: str, weights: Any, data: Data, dims: Sequence[Hashable], other: str) -> xr.Variable:

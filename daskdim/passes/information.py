@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from daskdim.kernels.dither import Dither
 from daskdim.kernels.rows import Array
 from daskdim.passes.indexed import sum_with_index
 from daskdim.passes.plan import Plan
@@ -13,6 +14,12 @@ from daskdim.passes.survey import Survey
 
 def estimate_information(survey: Survey, plan: Plan) -> tuple[Array, dict[str, Any]]:
     """The estimate in the survey's coordinates, and a report of how it was made."""
+    dither = None
+    if plan.estimator == "robust" and survey.moments is not None:
+        dither = Dither.of(survey.sample, survey.frame, survey.n_rows, plan.k, plan.seed)
+    if dither is not None:
+        table = replace(survey.table, blocks=survey.table.map("dither", Dither.__call__, dither))
+        survey = replace(survey, table=table, sample=dither(survey.sample))
     unit = survey.spectrum.unit
     survey = replace(
         survey, frame=replace(survey.frame, scale=survey.frame.scale / unit), spectrum=survey.spectrum.in_units()
@@ -23,4 +30,5 @@ def estimate_information(survey: Survey, plan: Plan) -> tuple[Array, dict[str, A
         from daskdim.passes.probes import sum_with_probes  # loads numba
 
         total, measured = sum_with_probes(survey, plan)
+    measured["features_dithered"] = 0 if dither is None else len(dither.features)
     return total.estimate(survey.n_varying) / unit**2, plan.report(survey.n_rows) | measured

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
+
 from daskdim.kernels.information import Estimator, default_neighbours
 from daskdim.passes.survey import Survey
 
@@ -58,8 +60,8 @@ class Plan:
         }
 
     @property
-    def precision(self) -> str:
-        return "float64" if self.search == "exact" else "float32"
+    def precision(self) -> type[np.floating]:
+        return np.float64 if self.search == "exact" else np.float32
 
 
 def fit_cells(survey: Survey, plan: Plan) -> Cells:

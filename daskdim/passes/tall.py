@@ -9,7 +9,7 @@ import numpy as np
 
 from daskdim.kernels.frame import Frame
 from daskdim.kernels.rows import Array, Rows, tiles
-from daskdim.kernels.spectrum import Spectrum, falling_eigh, require_variance, without_noise
+from daskdim.kernels.spectrum import Spectrum, falling_eigh, without_noise
 from daskdim.kernels.summary import Summariser, Summary
 from daskdim.passes import survey
 from daskdim.passes.source import KEPT_BYTES, Source
@@ -19,11 +19,11 @@ from daskdim.passes.table import Table
 
 def survey_tall(source: Source, settings: Settings, needs: Needs) -> Survey:
     table = Table.of([source], settings.progress)
-    width = source.n_features
+    width = int(np.count_nonzero(settings.scaling.weights))
     cross = width <= survey.LARGEST_SQUARE
     side = width if cross else needs.sketch_rank(width)
     table.runner.require_memory(
-        8 * width * (12 * side + min(needs.sample_size, source.n_samples)),
+        8 * (12 * width * side + source.n_features * min(needs.sample_size, source.n_samples)),
         f"A fit of {source.n_samples:,} samples with {width:,} features",
         "Select or coarsen the features.",
     )
@@ -41,9 +41,8 @@ def survey_tall(source: Source, settings: Settings, needs: Needs) -> Survey:
         fill = summary.totals[0, columns] / summary.totals[1, columns] if policy == "mean" else None
         summary = summarise(table, replace(reader, columns=columns, with_totals=False, fill=fill))
     moments, scaling = summary.moments, settings.scaling.take(columns)
-    require_variance(moments.variance)
-    features = Frame(columns, moments.mean, scaling.factors(moments.variance), policy == "mean")
-    n_varying = int(np.count_nonzero(moments.variance))
+    features = Frame(columns, moments.mean, scaling.factors(moments.mean, moments.variance), policy == "mean")
+    n_varying = scaling.count_varying(moments.mean, moments.variance)
     if cross:
         spectrum, report["route"] = Spectrum.of(moments, scaling), "tall"
         return Survey(table, features, spectrum, summary.sample, features, np.array, n_varying, report, moments)

@@ -9,13 +9,13 @@ from functools import partial
 import numpy as np
 
 from daskdim.kernels.frame import RowMap
-from daskdim.kernels.rows import Array, Rows, draw_order
+from daskdim.kernels.rows import Array, Rows
 from daskdim.kernels.tail import Tail, tail_length
 from daskdim.passes.source import KEPT_BYTES, Source
 from daskdim.passes.survey import Survey
 from daskdim.passes.table import Table
 
-FOLDS, MOST_FOLDS = 10, 40
+FOLDS, MOST_FOLDS, RUNS = 10, 40, 3
 FOLDED_ROWS = 5000  # with more rows than this, a formula corrects the fitted rows' scores well enough
 
 
@@ -34,18 +34,17 @@ def needs_folds(survey: Survey) -> bool:
     return survey.n_rows >= 7 and (few_rows or survey.moments is None)
 
 
-def held_out_scores(source: Source, survey: Survey, refit: Callable[[Source], RowMap | None], seed: int) -> Array:
+def held_out_scores(source: Source, survey: Survey, refit: Callable[[Source], RowMap | None]) -> Array:
     """Each row's score under a fit without it, corrected to a fit of all n rows.
 
     A fit without one fold has fewer rows, and so scores higher. Leaving out a second fold shows by
     how much. The reciprocal is extrapolated, as that is linear in n for the Mahalanobis distance.
     """
     if survey.moments is not None:
-        rows = survey.sample
+        rows = survey.sample.take(survey.sample.rising_order())
         source, positions = Source.of(rows.values, rows.weights), np.arange(len(rows))
     else:
-        positions = survey.table.reduce("positions", _positions, np.concatenate)
-        positions = positions[draw_order(positions, len(positions), seed)]
+        positions = np.sort(survey.table.reduce("positions", _positions, np.concatenate))
         if not source.is_local and source.n_bytes <= KEPT_BYTES:
             weights = None if source.weights is None else np.asarray(source.weights)
             source = replace(source, arrays=tuple(map(np.asarray, source.arrays)), weights=weights)
@@ -53,16 +52,19 @@ def held_out_scores(source: Source, survey: Survey, refit: Callable[[Source], Ro
     # A fold must be small beside |n - p|, since scores change fastest where the covariance turns singular.
     count = min(n_rows, int(np.clip(6 * n_rows / max(1, abs(n_rows - survey.n_varying)), FOLDS, MOST_FOLDS)))
 
-    def scores(fold: int, left_out: int) -> Array:
-        kept = positions[(np.arange(n_rows) - fold) % count >= left_out]
-        scorer = refit(_only(source, kept))
+    # Folds are a few runs of rows. Were they scattered, a time step's neighbours would stand in for it.
+    runs = min(n_rows, RUNS * count)
+    folds = np.arange(n_rows) * runs // n_rows % count
+
+    def scores(fold: int, also_without: int) -> Array:
+        scorer = refit(_only(source, positions[(folds != fold) & (folds != also_without % count)]))
         if scorer is None:
-            return np.full(len(positions[fold::count]), np.nan)
-        table = Table.of([_only(source, positions[fold::count])], False)
+            return np.full(np.count_nonzero(folds == fold), np.nan)
+        table = Table.of([_only(source, positions[folds == fold])], False)
         return table.reduce("held-out", _scores, np.concatenate, scorer)
 
-    held_out = [scores(fold, 1) for fold in range(count)]
-    pairs = np.concatenate([[held_out[fold], scores(fold, 2)] for fold in range(0, count, 3)], axis=1)
+    held_out = [scores(fold, fold) for fold in range(count)]
+    pairs = np.concatenate([[held_out[fold], scores(fold, fold + count // 2)] for fold in range(0, count, 3)], axis=1)
     pairs = pairs[:, (pairs > 0).all(axis=0)]
     # The median ratio, over the higher half of the rows, which is where a threshold lies.
     pairs = pairs[:, pairs.prod(axis=0) >= np.median(pairs.prod(axis=0))] if pairs.size else np.ones((2, 1))

@@ -10,11 +10,12 @@ from daskdim.kernels.frame import Frame, with_residual
 from daskdim.kernels.gaps import Census
 from daskdim.kernels.gram import StripReader, StripSummary, combine, first_copies
 from daskdim.kernels.rows import Array, Rows, draw
-from daskdim.kernels.spectrum import falling_eigh, require_variance, without_noise
+from daskdim.kernels.spectrum import falling_eigh, without_noise
 from daskdim.passes import survey
-from daskdim.passes.source import Source
+from daskdim.passes.source import KEPT_BYTES, Source
 from daskdim.passes.survey import Needs, Settings, Survey, range_of, reduced_spectrum, sketch_report
 from daskdim.passes.table import Table
+from daskdim.passes.tall import survey_tall
 
 
 def survey_wide(source: Source, settings: Settings, needs: Needs) -> Survey:
@@ -31,6 +32,9 @@ def survey_wide(source: Source, settings: Settings, needs: Needs) -> Survey:
     summary = read(reader, sketch)
     seen = np.zeros(source.n_features, int)
     seen[summary.features] = summary.statistics[0]
+    if 0 < np.count_nonzero(seen) <= survey.WIDE and source.n_bytes <= KEPT_BYTES:  # wide only by its mask
+        unmasked = replace(settings.scaling, weights=settings.scaling.weights * (seen > 0))
+        return survey_tall(source, replace(settings, scaling=unmasked), needs)
     census = Census(int(summary.unmasked.sum()), int(summary.complete.sum()), seen)
     policy = census.choose(settings.missing)
     report, columns = census.report(policy, source.n_samples), census.columns(policy)
@@ -41,9 +45,9 @@ def survey_wide(source: Source, settings: Settings, needs: Needs) -> Survey:
         summary = read(reader, sketch)
 
     mean, variance = summary.statistics[1:, np.argsort(summary.features)]
-    require_variance(variance)
-    scaling, n_varying = settings.scaling.take(columns), int(np.count_nonzero(variance))
-    features = Frame(columns, mean, scaling.factors(variance), policy == "mean")
+    scaling = settings.scaling.take(columns)
+    n_varying = scaling.count_varying(mean, variance)
+    features = Frame(columns, mean, scaling.factors(mean, variance), policy == "mean")
     shares = reader.weights / reader.weights.sum()
     roots, trace = np.sqrt(shares)[:, None], float(shares @ summary.lengths)
     if sketch is None:
