@@ -208,3 +208,10 @@ def test_values_that_overflow_are_flagged(rng, options):
     values = rng.standard_normal((300, 3), "f4") / 100
     model = table(values).dim.fit_distance("sample", contamination=0.01, **options)
     assert model.flag(table(np.float32([[9.97e36, 0, 0], [9.97e36, -9.97e36, 9.97e36], [1e30, 0, 0]]))).all()
+
+
+@pytest.mark.parametrize("order", [3, 8])
+def test_sampled_simplices_in_float32_agree_with_float64(order):
+    values = (clustered(400, 8)[0] * np.geomspace(1, 1e-3, 8)).astype("f4")
+    model = table(values).dim.fit_distance("sample", delta=1, order=order, n_simplices=500, standardize=order == 3)
+    assert_allclose(model.score(table(values)), model.score(table(values.astype(float))), rtol=1e-4)

@@ -10,12 +10,15 @@ import subprocess
 import sys
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
+from itertools import cycle
 from pathlib import Path
 
 from benchmarks.speed.cases import CASES, Case, File
 from benchmarks.speed.stores import Store
 
 Run = tuple[str, Store | File]
+
+SLOW_SECONDS = 40  # a job that takes longer is run only once
 
 
 def runs_of(case: Case) -> list[Run]:
@@ -43,7 +46,7 @@ def row(case: Case, results: dict[Run, list[tuple[float, float] | None]]) -> str
         return f"{statistics.median(values):.2f}" if values else "failed"
 
     ours, peer, *floor = runs_of(case)
-    ratios = [theirs[0] / own[0] for own, theirs in zip(results[ours], results[peer]) if own and theirs]
+    ratios = [theirs[0] / own[0] for own, theirs in zip(results[ours], cycle(results[peer])) if own and theirs]
     cells = [
         *(str(case), median(ours, 0, 1), median(peer, 0, 1), median(floor[0], 0, 1) if floor else ""),
         f"**{statistics.median(ratios):.3g}**" if ratios else "",
@@ -64,10 +67,11 @@ def main() -> None:
     options.stores.mkdir(parents=True, exist_ok=True)
     measure("score, knn", Store(20_000, 8), options.stores, options.data)  # fills numba's cache
     measure("fit_projection", Store(100_000, 64), options.stores, options.data)
-    results = defaultdict(list)
+    results: dict[Run, list[tuple[float, float] | None]] = defaultdict(list)
     for _ in range(options.rounds):
         for run in dict.fromkeys(run for case in cases for run in runs_of(case)):
-            results[run].append(measure(*run, options.stores, options.data))
+            if not any(result is None or result[0] > SLOW_SECONDS for result in results[run]):
+                results[run].append(measure(*run, options.stores, options.data))
     print("| Job | Data | Peer | Job, s | Peer, s | Read, s | Peer ÷ job | Target | Job, GB | Peer, GB |")
     print("| --- | --- | --- |" + " ---: |" * 7)
     print("\n".join(row(case, results) for case in cases))

@@ -21,10 +21,13 @@ from pathlib import Path
 from typing import Any
 
 import dask.array as da
+import distributed
+import numba  # noqa: F401  (the peers import it too, and no job is timed for its imports)
 import numpy as np
 import xarray as xr
 
 import daskdim
+from daskdim.passes.execution import active_client
 
 Timed = Callable[[], Any]
 COMPONENTS = CLUSTERS = 8
@@ -64,15 +67,18 @@ def read(source: Input) -> Timed:
     return partial(consume, source.open().data)
 
 
+def warm_up() -> None:
+    """Load what a worker that has already done one job would have loaded."""
+    rows = xr.DataArray(np.random.default_rng(0).random((500, 6)))
+    rows.dim.fit_projection("dim_0", neighbors="cells", queries=100)
+
+
 def call(source: Input, name: str, *, loaded: bool = False, workers: int = 0, **options: Any) -> Timed:
     """A method of the accessor, and the computing of its result."""
     data = source.open().load() if loaded else source.open()
     if workers:
-        from distributed import Client
-
-        client = Client(n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
-        data[:50_000].dim.fit_projection(source.dims)  # every worker has then imported what it needs
-        client.run(__import__, "daskdim.passes.probes", on_error="ignore")
+        client = distributed.Client(n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+        client.run(warm_up)
 
     def timed() -> None:
         result = getattr(data.dim, name)(source.dims, **options)
@@ -120,10 +126,10 @@ def streamed(source: Input, count: int) -> Timed:
 
 
 def simplices(source: Input, *, by_determinants: bool) -> Timed:
-    """delta = 1 at order 4, for 300 rows and 10,000 simplices."""
+    """delta = 1 at order 4, for 1,000 rows and 10,000 simplices."""
     data = source.open().load()
     if not by_determinants:
-        return partial(data.dim.fit_distance(source.dims, delta=1, order=4).score, data[:300])
+        return partial(data.dim.fit_distance(source.dims, delta=1, order=4).score, data[:1000])
     rows = data.values.astype(float)
     bases = rows[np.random.default_rng(0).integers(len(rows), size=(10_000, 4))]
 
@@ -131,7 +137,7 @@ def simplices(source: Input, *, by_determinants: bool) -> Timed:
         edges = bases - point
         return np.sqrt(np.abs(np.linalg.det(edges @ edges.transpose(0, 2, 1)))).mean()
 
-    return lambda: [mean_volume(point) for point in rows[:300]]
+    return lambda: [mean_volume(point) for point in rows[:1000]]
 
 
 def dask_ml_pca(source: Input, *, masked: bool = False, transform: bool = False) -> Timed:
@@ -241,7 +247,7 @@ def main(job: str, path: str, variable: str, dims: str) -> None:
         start = time.perf_counter()
         timed()
         seconds = time.perf_counter() - start
-    if "distributed" in sys.modules and (client := daskdim.passes.execution.active_client()):
+    if client := active_client():
         client.shutdown()  # the workers' peaks count once they have ended
     peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     print(json.dumps([seconds, peak * (1 if sys.platform == "darwin" else 1024)]))

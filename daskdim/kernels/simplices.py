@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
@@ -48,27 +47,35 @@ class Hulls(Sized):
         feet = anchors - np.einsum("sk,skp->sp", np.einsum("skp,sp->sk", directions, anchors), directions)
         return Hulls(directions, feet, shares / shares.sum())
 
-    def squared_distances(self, points: Array) -> Iterator[tuple[slice, Array]]:
-        """In tiles of hulls, the squared distances (hulls, n) to the points."""
-        count, height, width = self.directions.shape
-        lengths = np.vecdot(points, points)
-        columns = np.vstack([points.T, np.ones(len(points)), lengths])
-        for tile in tiles(count, (height + 1) * len(points), elements=1 << 16, least=4):
-            feet = self.feet[tile]
-            foot_lengths = np.vecdot(feet, feet)
-            squares = np.column_stack([-2 * feet, foot_lengths, np.ones(len(feet))]) @ columns
-            along = (self.directions[tile].reshape(-1, width) @ columns[:width]).reshape(len(feet), height, len(points))
-            squares -= np.einsum("skn,skn->sn", along, along)
-            # A point on a hull is left with rounding, which a small exponent would magnify.
-            squares[squares < 1e-13 * lengths] = 0
-            yield tile, squares
-
     def mean_power(self, points: Array, delta: float) -> Array:
-        """P(x), up to a constant factor."""
+        """P(x), up to a constant factor, computed in the points' own precision."""
+        terms, shares = self._narrow if points.dtype == np.float32 else self._terms
+        lengths = np.vecdot(points, points)
+        columns = np.vstack([points.T, np.ones_like(lengths)])
+        # A point on a hull is left with rounding, which a small exponent would magnify.
+        rounding = lengths * (1e-6 if points.dtype == np.float32 else 1e-13)
         total = np.zeros(len(points))
-        for tile, squares in self.squared_distances(points):
-            total += self.shares[tile] @ squares ** (delta / 2)
+        for tile in tiles(len(terms), terms.shape[1] * len(points), least=4):
+            products = (terms[tile].reshape(-1, len(columns)) @ columns).reshape(-1, terms.shape[1], len(points))
+            squares = products[:, 0] + lengths
+            squares -= np.einsum("skn,skn->sn", products[:, 1:], products[:, 1:])
+            squares[squares < rounding] = 0
+            squares **= delta / 2
+            total += shares[tile] @ squares
         return total
+
+    @cached_property
+    def _terms(self) -> tuple[Array, Array]:
+        """Applied to (x, 1), each hull's rows give |x - foot|^2 - |x|^2, and then x along its directions."""
+        count, height, width = self.directions.shape
+        terms = np.zeros((count, height + 1, width + 1))
+        terms[:, 0, :-1], terms[:, 0, -1] = -2 * self.feet, np.vecdot(self.feet, self.feet)
+        terms[:, 1:, :-1] = self.directions
+        return terms, self.shares
+
+    @cached_property
+    def _narrow(self) -> tuple[Array, ...]:
+        return tuple(array.astype(np.float32) for array in self._terms)
 
     def log_power_and_slope(self, point: Array, delta: float) -> tuple[float, Array]:
         along = self.directions @ point
@@ -130,10 +137,12 @@ class Simplices(Sized):
 
     def __call__(self, coordinates: Array) -> Array:
         excess = self._hulls.mean_power(coordinates / self.unit, self.delta) / self._least_power - 1
-        return self.factor * np.maximum(excess, 0) ** (2 / self.delta)
+        return self.factor * np.fmin(np.maximum(excess, 0), np.inf) ** (2 / self.delta)  # only overflow gives NaN
 
     def precision(self, dtype: np.dtype) -> np.dtype:
-        return np.dtype(float)
+        """float32 for float32 rows, unless the hulls pass so near the rows that its rounding would show."""
+        mild = 1 <= self.delta <= 4 and 1e-10 < self.unit < 1e10 and self._least_power ** (2 / self.delta) > 0.01
+        return dtype if mild else np.dtype(float)
 
     @cached_property
     def _hulls(self) -> Hulls:

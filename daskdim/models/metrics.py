@@ -95,7 +95,7 @@ class Metric:
         quadratic, report = self.quadratic(survey.spectrum)
         order, rank = report["order"], survey.spectrum.rank
         survey.table.runner.require_memory(
-            8 * self.n_simplices * (order + 2) * (survey.frame.width + 3),
+            20 * self.n_simplices * (order + 2) * (survey.frame.width + 3),
             f"Holding {self.n_simplices:,} simplices of order {order} in {survey.frame.width:,} dimensions",
             "Lower `order` or `n_simplices`.",
         )

@@ -19,7 +19,7 @@ Queries = Literal["auto", "all"] | int
 PROBES = 16_384
 SAMPLE_ROWS = 2 * PROBES
 EXACT_ROWS = 10_000
-RECALL = 0.92  # measured on a sample; 0.9 leaves the leading axes as they are
+RECALL = 0.9  # enough to leave the leading axes as they are
 
 
 def sample_size(queries: Queries) -> int:

@@ -76,7 +76,7 @@ class Cells(Sized):
     def fit(sample: Array, spectrum: Spectrum, count: int) -> Cells:
         """A few rounds of k-means on a sample in random order, in float64 so that it is repeatable."""
         shares = np.cumsum(spectrum.eigenvalues) / spectrum.eigenvalues.sum()
-        leading = int(np.clip(np.searchsorted(shares, 0.95) + 1, 16, 64))
+        leading = int(np.clip(np.searchsorted(shares, 0.8) + 1, 16, 64))
         axes = spectrum.axes[:, : min(leading, spectrum.rank)]
         points = sample[AUDIT_ROWS if len(sample) > 2 * AUDIT_ROWS else 0 :][: 48 * count] @ axes
         cells = Cells(np.eye(axes.shape[1]), points[:count])
@@ -117,11 +117,11 @@ class Cells(Sized):
 
     def _ranks(self, values: Array) -> Iterator[tuple[slice, Array]]:
         """In tiles, half the squared distance to each centre, less a constant for each row."""
-        axes = self.axes.astype(values.dtype)
+        axes = np.pad(self.axes, ((0, 0), (0, 1))).astype(values.dtype)
         targets = np.vstack([-self.centres.T, np.vecdot(self.centres, self.centres) / 2]).astype(values.dtype)
         for tile in tiles(len(values), len(self), least=256):
-            points = np.ones((tile.stop - tile.start, len(targets)), values.dtype)
-            np.matmul(values[tile], axes, out=points[:, :-1])
+            points = values[tile] @ axes
+            points[:, -1] = 1
             yield tile, points @ targets
 
     @cached_property
@@ -193,7 +193,7 @@ class CellIndex(Sized):
         def work(reach: float) -> float:
             return float(np.mean(needs < reach, axis=0) @ sizes)
 
-        least = max(float(np.quantile(needed, wanted)), 1e-3)
+        least = max(float(np.quantile(needed, wanted, method="higher")), 1e-3)
         affordable = max(CHEAP_WORK, 1.1 * work(least))
         reach = next((r for r in np.geomspace(1, least, 12)[:-1] if work(r) <= affordable), least)
         return replace(self, cells=replace(self.cells, reach=float(reach))), float(np.mean(needed <= reach))
