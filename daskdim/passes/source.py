@@ -15,7 +15,7 @@ from dask.system import CPU_COUNT
 from daskdim.kernels.rows import Array, Rows, float_type
 
 BLOCK_ELEMENTS = 1 << 24  # what one task should hold
-KEPT_BYTES = 1 << 28  # an archive up to this size stays in memory between passes
+KEPT_BYTES = 1 << 28  # this much of an archive stays in memory between passes
 NARROWEST = 16  # a row's position, hash and cell cost about as much as this many features
 
 

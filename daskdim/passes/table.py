@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -20,12 +20,14 @@ Part = TypeVar("Part")
 class Table:
     """Tasks that each give `Rows`. Every pass reads them anew, so that none stays in memory.
 
-    `scratch` holds temporary stores, which last as long as the table.
+    `scratch` holds temporary stores, which last as long as the table. Each pass takes one of the
+    `head_starts`, if any are left: the first blocks, in memory.
     """
 
     blocks: Sequence[Delayed]
     runner: Runner
     scratch: tuple[Any, ...] = ()
+    head_starts: list[Table] = field(default_factory=list)
 
     @staticmethod
     def of(sources: Sequence[Source], progress: bool | None) -> Table:
@@ -44,10 +46,14 @@ class Table:
         windows = Source.of(rows.values).windows()
         return Table([task("read", partial(rows.take, span)) for (span,) in windows], Runner(True, progress))
 
-    def kept_in_memory(self) -> Table:
-        """The same blocks, read now and not again."""
-        blocks = self.reduce("read", lambda rows: [rows], lambda parts: [rows for part in parts for rows in part])
-        return Table([share("rows", rows) for rows in blocks], Runner(True, self.runner.progress))
+    def keeping(self, share_kept: float) -> Table:
+        """The same table, with about this share of its blocks read now, for the next two passes."""
+        count = len(self.blocks) if share_kept >= 1 else int(share_kept * len(self.blocks))
+        if count == 0 or self.runner.local or self.runner.client is not None:
+            return self
+        read = replace(self, blocks=self.blocks[:count]).reduce("read", lambda rows: [rows], _chained)
+        kept = Table([share("rows", rows) for rows in read], Runner(True, self.runner.progress))
+        return kept if count >= len(self.blocks) else replace(self, head_starts=[kept, kept])
 
     def map(self, name: str, kernel: Callable[..., Any], *shared: Any) -> list[Delayed]:
         """`kernel(*shared, rows)` for each block. The shared values reach each worker once."""
@@ -59,4 +65,14 @@ class Table:
         self, name: str, kernel: Callable[..., Part], merge: Callable[[Sequence[Part]], Part], *shared: Any
     ) -> Part:
         """One pass: map the blocks, and merge the results in a tree."""
-        return self.runner.compute(name, tree(name, merge, self.map(name, kernel, *shared)))
+        if not self.head_starts:
+            return self.runner.compute(name, tree(name, merge, self.map(name, kernel, *shared)))
+        # The kept blocks go first, so that their last use frees them before others are read.
+        rest = replace(self, blocks=self.blocks[len(self.head_starts[-1].blocks) :], head_starts=[])
+        return merge(
+            [self.head_starts.pop().reduce(name, kernel, merge, *shared), rest.reduce(name, kernel, merge, *shared)]
+        )
+
+
+def _chained(parts: Sequence[list[Rows]]) -> list[Rows]:
+    return [rows for part in parts for rows in part]

@@ -27,9 +27,8 @@ def survey_tall(source: Source, settings: Settings, needs: Needs) -> Survey:
         f"A fit of {source.n_samples:,} samples with {width:,} features",
         "Select or coarsen the features.",
     )
-    read_again = source.n_samples > needs.sample_size > 0
-    if read_again and not source.is_local and table.runner.client is None and source.n_bytes <= KEPT_BYTES:
-        table = table.kept_in_memory()
+    if source.n_samples > needs.sample_size > 0:  # more passes will follow
+        table = table.keeping(KEPT_BYTES / source.n_bytes)
     reader = Summariser(
         settings.scaling.weights > 0, needs.sample_size, settings.seed, cross, settings.missing == "mean"
     )
