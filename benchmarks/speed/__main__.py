@@ -49,7 +49,7 @@ def row(case: Case, results: dict[Run, list[tuple[float, float] | None]]) -> str
     ratios = [theirs[0] / own[0] for own, theirs in zip(results[ours], cycle(results[peer])) if own and theirs]
     cells = [
         *(str(case), median(ours, 0, 1), median(peer, 0, 1), median(floor[0], 0, 1) if floor else ""),
-        f"**{statistics.median(ratios):.3g}**" if ratios else "",
+        f"**{statistics.median(ratios):.2f}**" if ratios else "",
         *("" if case.target is None else f"{case.target:.2g}", median(ours, 1, 1e9), median(peer, 1, 1e9)),
     ]
     return f"| {' | '.join(cells)} |"
@@ -59,7 +59,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, nargs="?", help="the data folder; without it, real files are skipped")
     parser.add_argument("--stores", type=Path, default=Path("output/stores"), help="holds 12 GB of generated stores")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=3, help="for the cases with a target, or those of --only")
     parser.add_argument("--only", default="", help="a regular expression for 'job | data | peer'")
     options = parser.parse_args()
     cases = [case for case in CASES if re.search(options.only, str(case))]
@@ -68,8 +68,9 @@ def main() -> None:
     measure("score, knn", Store(20_000, 8), options.stores, options.data)  # fills numba's cache
     measure("fit_projection", Store(100_000, 64), options.stores, options.data)
     results: dict[Run, list[tuple[float, float] | None]] = defaultdict(list)
-    for _ in range(options.rounds):
-        for run in dict.fromkeys(run for case in cases for run in runs_of(case)):
+    for turn in range(options.rounds):
+        due = [case for case in cases if turn == 0 or case.target or options.only]
+        for run in dict.fromkeys(run for case in due for run in runs_of(case)):
             if not any(result is None or result[0] > SLOW_SECONDS for result in results[run]):
                 results[run].append(measure(*run, options.stores, options.data))
     print("| Job | Data | Peer | Job, s | Peer, s | Read, s | Peer ÷ job | Target | Job, GB | Peer, GB |")

@@ -64,7 +64,7 @@ CASES = [
     Case("fit_projection, PCA, NumPy", MILLION, "scikit-learn PCA"),
     Case("score, NumPy", MILLION, "spectral.rx"),
     Case("score, knn", Store(100_000, 64), "scikit-learn neighbours"),
-    Case("lazy transform's graph", Store(1_280_000, 64, chunk_mb=1 / 32), "read"),
+    Case("lazy transform's graph", Store(1_280_000, 64, chunk_mb=1 / 32), "read"),  # 10,000 chunks
     # Other shapes.
     Case("fit_projection", Store(2000, 50), "dask-ml PCA"),
     Case("fit_projection", Store(100_000, 64), "dask-ml PCA"),
@@ -80,7 +80,7 @@ CASES = [
     Case("score", Store(200_000, 784), "spectral.rx"),
     # Real files.
     Case("fit_projection", PINES, "dask-ml PCA"),
-    Case("fit_projection", OCEAN, "xeofs EOF"),
+    Case("fit_projection", OCEAN, "dask-ml PCA"),
     Case("fit_projection", File("sst.mnmean.nc", "sst", "time"), "xeofs EOF"),
     Case("score", PINES, "spectral.rx"),
 ]
