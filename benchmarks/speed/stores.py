@@ -42,7 +42,7 @@ class Store:
         if not path.exists():
             step = max(1, BATCH_ELEMENTS // self.features)
             grid = da.empty((self.rows, self.features), chunks=(step, -1), dtype=np.float32)
-            values = da.map_blocks(self._batch, chunks=grid.chunks, dtype=np.float32, meta=grid._meta)
+            values = da.map_blocks(self._batch, chunks=grid.chunks, dtype=np.float32, meta=np.empty((0, 0), np.float32))
             elements = int(self.chunk_mb * 2**20 / 4)
             chunks = (-1, elements // self.rows) if self.by_feature else (max(1, elements // self.features), -1)
             partial = path.with_suffix(".partial")

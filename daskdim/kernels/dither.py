@@ -35,7 +35,8 @@ class Dither(Sized):
     @staticmethod
     def of(sample: Rows, frame: Frame, n_rows: int, k: int, seed: int) -> Dither | None:
         """From a uniform `sample` of raw rows, for a search of `k` neighbours. None if no feature needs it."""
-        if n_rows < FEWEST_ROWS:
+        # Too few rows to fill the lattice are not misled by it, and noise would only do harm.
+        if n_rows < FEWEST_ROWS or len(frame.mean) > max(8, np.log(n_rows) / np.log(3.5)):
             return None
         features = np.flatnonzero(frame.columns)
         steps = np.array([_step(sample.values[:2048, feature]) for feature in features])

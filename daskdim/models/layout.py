@@ -74,18 +74,19 @@ class Layout:
         ready = [decoded(each.isel(moves, missing_dims="ignore") if moves else each) for each in variables]
         return Samples.of(data, ready, [field.dims for field in self.fields], grid_mapping_of(variables), counted)
 
-    def label(self, values: Any, dims: Sequence[Hashable], coords: Any, mapping: str, *, units: bool) -> Data:
+    def _label(self, values: Any, dims: Sequence[Hashable], coords: Any, mapping: str, *, units: bool) -> Data:
         """`values` (*dims, features) in the form of the fitted data, with its `units` if they have them."""
         if clash := [field.name for field in self.fields if field.name in dims]:
             raise ValueError(f"The result needs the name {clash[0]!r} for a dimension. Rename that variable and refit.")
         # A projection of a projection has components on both sides.
         renamed = {dim: f"input_{dim}" for dim in dims if dim in self.sizes}
         own = self.coords.rename({old: new for old, new in renamed.items() if old in self.coords.sizes})
+        attrs = {"grid_mapping": mapping} if mapping in coords else {}
         arrays = {
             field.name: xr.Variable(
                 (*dims, *(renamed.get(dim, dim) for dim in field.dims)),
                 values[..., span].reshape((*values.shape[:-1], *field.shape)),
-                {key: text for key, text in (("units", field.units * units), ("grid_mapping", mapping)) if text},
+                attrs | ({"units": field.units} if units and field.units else {}),
             )
             for field, span in self.spans()
         }
@@ -97,16 +98,14 @@ class Layout:
         """A model's own `values` (*dims, features), numbered from 0 along `dims`, with the fitted data's CRS."""
         mappings = {name: coord for name, coord in self.coords.variables.items() if not coord.dims}
         coords = {dim: range(size) for dim, size in zip(dims, values.shape)}
-        return self.label(
-            values, dims, mappings | coords, self.grid_mapping * (self.grid_mapping in mappings), units=units
-        )
+        return self._label(values, dims, mappings | coords, self.grid_mapping, units=units)
 
     def label_samples(self, name: str, samples: Samples, row_map: RowMap, *, units: bool = False) -> Data:
         """The results of a map that gives a value for each feature, in the form of the fitted data."""
         own = [name for name, coord in self.coords.variables.items() if coord.dims]
         coords = samples.coords(without=[*own, *self.sizes, *(field.name for field in self.fields)])
-        mapping = samples.grid_mapping * (samples.grid_mapping in coords)
-        return storable(self.label(apply(name, samples.source, row_map), samples.dims, coords, mapping, units=units))
+        values = apply(name, samples.source, row_map)
+        return storable(self._label(values, samples.dims, coords, samples.grid_mapping, units=units))
 
     def label_square(self, matrix: Array, columns: Array, name: str) -> xr.DataArray:
         """A matrix over the features marked in `columns`, as one over all of them with NaN between."""
