@@ -50,14 +50,15 @@ class Place:
         if isinstance(fs, LocalFileSystem):
             path = os.path.realpath(path)  # a link stays, and what it points to is replaced
             return Place(fs, path, is_netcdf, path, None)
-        return Place(fs, path, is_netcdf, url.rstrip("/"), options)
+        in_memory = url.startswith("memory://")  # for which zarr refuses any options
+        return Place(fs, path, is_netcdf, url.rstrip("/"), None if in_memory else options)
 
     def __str__(self) -> str:
         return without_credentials(self.url)
 
     @property
     def is_local(self) -> bool:
-        return self.storage_options is None
+        return isinstance(self.fs, LocalFileSystem)
 
     def beside(self, suffix: str) -> Place:
         return replace(self, path=self.path + suffix, url=self.url + suffix)
