@@ -42,7 +42,7 @@ class Dither(Sized):
         steps = np.array([_step(sample.values[:2048, feature]) for feature in features])
         # The more features, the more the others blur one's lattice.
         blur = min(1, (len(features) / 10) ** 2)
-        if not (steps * frame.scale > 0).any():
+        if not steps.any():
             return None
         coarse = steps * frame.scale > blur * _neighbour_step(frame.encode_rows(sample, float), n_rows, k)
         if not coarse.any():

@@ -9,10 +9,9 @@ from typing import ClassVar
 import numpy as np
 
 from daskdim.kernels.rows import Array, Rows, Sized
-from daskdim.kernels.search.exact import ExactIndex, Index
+from daskdim.kernels.search.exact import EXACT_ROWS, ExactIndex, Index
 from daskdim.kernels.spectrum import Spectrum
 
-EXACT_ROWS = 10_000
 RECALL = 0.99
 
 

@@ -13,7 +13,7 @@ from daskdim.kernels.information import Edges, InformationSum, distance_floor
 from daskdim.kernels.rows import Array, Rows, Sized, draw_order
 from daskdim.kernels.search.exact import ExactIndex, Index, Neighbours, recall
 from daskdim.passes.execution import Runner, task, tree
-from daskdim.passes.plan import PROBES, RECALL, Plan, fit_cells
+from daskdim.passes.plan import RECALL, SAMPLE_ROWS, Plan, fit_cells
 from daskdim.passes.survey import Survey
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def sum_with_index(survey: Survey, plan: Plan) -> tuple[InformationSum, dict[str
     parts = table.map("encode", partial(_encode, plan), survey.frame, cells)
     indexed = task("index", partial(_build, plan), *parts)
 
-    sampled = min(plan.queries, 2 * PROBES)
+    sampled = min(plan.queries, SAMPLE_ROWS)
     edges = [sampled * batch // FLOOR_BATCHES for batch in range(FLOOR_BATCHES)]
     edges += [*range(sampled, plan.queries, max(1024, BATCH_NEIGHBOURS // plan.k)), plan.queries]
     spans = [slice(start, stop) for start, stop in zip(edges, edges[1:])]
@@ -91,7 +91,7 @@ def _build(plan: Plan, *parts: tuple[Rows, Cells | None, Any]) -> _Indexed:
         index, audit = DescentIndex.of(rows, plan.k, plan.seed), _first_drawn(rows, plan)
         measured = recall(index.search(audit, plan.k), ExactIndex(rows).search(audit, plan.k))
     asking = draw_order(index.rows.positions, plan.queries, plan.seed)
-    later = asking[2 * PROBES :]
+    later = asking[SAMPLE_ROWS:]
     later[:] = later[np.argsort(groups[later] * len(rows) + later)]  # a batch of queries then visits few cells
     return _Indexed(index, asking, measured)
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from daskdim.kernels.information import Estimator, default_neighbours
+from daskdim.kernels.search.exact import EXACT_ROWS
 from daskdim.passes.survey import Survey
 
 if TYPE_CHECKING:
@@ -18,7 +19,6 @@ Queries = Literal["auto", "all"] | int
 
 PROBES = 16_384
 SAMPLE_ROWS = 2 * PROBES
-EXACT_ROWS = 10_000
 RECALL = 0.9  # enough to leave the leading axes as they are
 
 

@@ -18,7 +18,7 @@ Part = TypeVar("Part")
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Tasks that each give `Rows`. Every pass reads them anew, so that none stays in memory.
+    """Tasks that each give `Rows`. Every pass reads them anew, unless `keeping` holds some in memory.
 
     `scratch` holds temporary stores, which last as long as the table. Each pass takes one of the
     `head_starts`, if any are left: the first blocks, in memory.

@@ -9,6 +9,8 @@ import numpy as np
 
 from daskdim.kernels.rows import Array, Rows, Sized, tiles
 
+EXACT_ROWS = 10_000  # up to this many rows, brute force is the default search
+
 
 @dataclass(frozen=True, eq=False)
 class Neighbours(Sized):
