@@ -41,6 +41,17 @@ class Frame(Sized):
     def reduced(self, basis: Array | None, *, residual: bool = False) -> Frame:
         return replace(self, basis=basis, residual=residual)
 
+    def postponed(self, dtype: DTypeLike) -> tuple[Frame, Array, Array]:
+        """A frame, and the origin and scale that then give this one's coordinates in float32.
+
+        Where rows of `dtype` can wait for both, the frame only selects, and so seldom needs to copy them.
+        """
+        zeros, ones = np.zeros(self.width, np.float32), np.ones(self.width, np.float32)
+        is_far_off = np.linalg.norm(self.mean * self.scale) > 300  # products with such rows would lose their digits
+        if dtype != np.float32 or self.fill or self.basis is not None or is_far_off:
+            return self, zeros, ones
+        return Frame(self.columns, zeros, ones), self.mean.astype(np.float32), self.scale.astype(np.float32)
+
     def part(self, features: Array) -> Frame:
         """The frame of just these features, which are indices among all of them."""
         slots = self._slots[features[self.columns[features]]]
@@ -81,6 +92,8 @@ class Frame(Sized):
 
     def encode_rows(self, rows: Rows, dtype: DTypeLike) -> Rows:
         """The usable rows, in this frame's coordinates."""
+        if self._changes_nothing and rows.values.dtype == dtype and rows.values.flags.c_contiguous:
+            return rows.take(complete_rows(rows.values))
         values, usable = np.empty((len(rows), self.width), dtype), np.zeros(len(rows), bool)
         filled = 0
         for tile in tiles(*rows.values.shape, least=64):
@@ -117,6 +130,11 @@ class Frame(Sized):
         full = np.full((*values.shape[:-1], len(self.columns)), np.nan, values.dtype)
         full[..., self.columns] = values
         return full
+
+    @cached_property
+    def _changes_nothing(self) -> bool:
+        only_selects = self.basis is None and not self.fill and not self.mean.any() and (self.scale == 1).all()
+        return bool(only_selects and self.columns.all())
 
     @cached_property
     def _narrow(self) -> tuple[Array, Array | None, Array]:

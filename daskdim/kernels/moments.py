@@ -32,14 +32,14 @@ class Moments(Sized):
             return Moments(count, 0.0, total, scatter)
         origin = _typical_values(values, weights)
         with np.errstate(over="ignore", invalid="ignore"):
-            for tile in tiles(count, width, least=1024 if cross else 1):
+            for tile in tiles(count, width, least=min(8 * width, 4096) if cross else 1):
                 centred = values[tile].astype(float)
                 by_column(np.subtract, centred, origin, centred)
                 roots = np.ones(len(centred))
                 if weights is not None:
                     roots = np.sqrt(weights[tile])
                     centred *= roots[:, None]
-                total += roots @ centred
+                total += np.dot(roots, centred)  # `@` holds the GIL for so small a result
                 scatter += centred.T @ centred if cross else np.einsum("ij,ij->j", centred, centred)
             shift = total / weight
             scatter -= weight * _square(shift, cross)

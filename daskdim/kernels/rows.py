@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
 
-TILE_ELEMENTS = 1 << 17  # a tile and its temporaries stay in a core's cache
+TILE_ELEMENTS = 1 << 19  # a tile stays in the cache, yet is long enough that threads seldom wait for the GIL
 
 
 class Sized:
@@ -106,12 +106,16 @@ def complete_rows(values: Array) -> Array:
 
 def scramble(positions: Array, seed: int) -> Array:
     """A distinct pseudo-random uint64 for each position (the SplitMix64 finaliser)."""
-    state = positions.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    state += np.random.SeedSequence(seed).generate_state(1, np.uint64)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        state ^= state >> np.uint64(shift)
-        state *= np.uint64(factor)
-    return state ^ (state >> np.uint64(31))
+    hashes, offset = positions.astype(np.uint64), np.random.SeedSequence(seed).generate_state(1, np.uint64)
+    for tile in tiles(len(hashes), 4):
+        state = hashes[tile]
+        state *= np.uint64(0x9E3779B97F4A7C15)
+        state += offset
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+            state ^= state >> np.uint64(shift)
+            state *= np.uint64(factor)
+        state ^= state >> np.uint64(31)
+    return hashes
 
 
 def draw_order(positions: Array, size: int, seed: int) -> Array:
@@ -125,5 +129,12 @@ def draw_order(positions: Array, size: int, seed: int) -> Array:
 
 def draw(parts: Sequence[Rows], size: int, seed: int) -> Rows:
     """A uniform sample in random order. Drawing from draws gives the draw from all their rows."""
-    rows = Rows.concatenate(parts)
-    return rows.take(draw_order(rows.positions, size, seed))
+    labels = Rows.concatenate([part.with_values(part.values[:, :0]) for part in parts])
+    order, start = draw_order(labels.positions, size, seed), 0
+    values = np.empty((len(order), parts[0].values.shape[1]), parts[0].values.dtype)
+    for part in parts:  # only the rows that are drawn get copied
+        slots = np.flatnonzero((start <= order) & (order < start + len(part)))
+        for tile in tiles(len(slots), values.shape[1]):
+            values[slots[tile]] = take_rows(part.values, order[slots[tile]] - start)
+        start += len(part)
+    return labels.take(order).with_values(values)

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any
 
 import numpy as np
-from dask.system import CPU_COUNT
 
 from daskdim.kernels.frame import RowMap
-from daskdim.passes.execution import on_one_core
+from daskdim.passes.execution import in_threads
 from daskdim.passes.source import Source
 
 
@@ -28,6 +25,5 @@ def apply(name: str, source: Source, row_map: RowMap) -> Any:
     def fill(window: tuple[slice, ...]) -> None:
         out[window] = row_map(source.read(window)).reshape(out[window].shape)
 
-    with ThreadPoolExecutor(CPU_COUNT) as pool:
-        list(pool.map(partial(on_one_core, fill), windows))
+    in_threads(fill, windows)
     return out

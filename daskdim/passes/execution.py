@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any
+from typing import Any, TypeVar
 from uuid import uuid4
 
 import dask
 from dask.delayed import Delayed, delayed
+from dask.system import CPU_COUNT
 from dask.task_spec import DataNode
 from dask.utils import key_split
 from threadpoolctl import ThreadpoolController
+
+Part = TypeVar("Part")
 
 FAN_IN = 4
 QUIET_SECONDS = 2.0  # work that ends sooner shows no progress bar by default
@@ -64,6 +68,12 @@ _single_threaded_blas = _SingleThreadedBlas()
 def on_one_core(function: Callable[..., Any], *args: Any) -> Any:
     with _single_threaded_blas:
         return function(*args)
+
+
+def in_threads(function: Callable[..., Part], *arguments: Iterable[Any]) -> list[Part]:
+    """`map`, on this process' cores."""
+    with ThreadPoolExecutor(CPU_COUNT) as pool:
+        return list(pool.map(partial(on_one_core, function), *arguments))
 
 
 def new_key(name: str) -> str:

@@ -18,8 +18,7 @@ def estimate_information(survey: Survey, plan: Plan) -> tuple[Array, dict[str, A
     if plan.estimator == "robust" and survey.moments is not None:
         dither = Dither.of(survey.sample, survey.frame, survey.n_rows, plan.k, plan.seed)
     if dither is not None:
-        table = replace(survey.table, blocks=survey.table.map("dither", Dither.__call__, dither), head_starts=[])
-        survey = replace(survey, table=table, sample=dither(survey.sample))
+        survey = replace(survey, table=survey.table.changed("dither", dither), sample=dither(survey.sample))
     unit = survey.spectrum.unit
     survey = replace(
         survey, frame=replace(survey.frame, scale=survey.frame.scale / unit), spectrum=survey.spectrum.in_units()

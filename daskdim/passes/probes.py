@@ -15,7 +15,7 @@ from daskdim.kernels.rows import Rows, draw
 from daskdim.kernels.search.cells import Cells
 from daskdim.kernels.search.exact import ExactIndex, Neighbours
 from daskdim.kernels.search.probing import Probes, Winners, merge_neighbours
-from daskdim.passes.execution import Runner, task, tree
+from daskdim.passes.execution import in_threads, on_one_core
 from daskdim.passes.plan import PROBES, RECALL, Plan, fit_cells
 from daskdim.passes.survey import Survey
 
@@ -35,8 +35,9 @@ def sum_with_probes(survey: Survey, plan: Plan) -> tuple[InformationSum, dict[st
     pool, asked, floor = survey.sample, 0, None
     halves: list[list[InformationSum]] = [[], []]
     while True:
-        queries = survey.frame.encode_rows(pool.take(slice(asked, plan.queries)), plan.precision)
-        found, winners, recall = _search(survey, plan, cells, queries)
+        asking = pool.take(slice(asked, plan.queries))
+        found, winners, recall = _search(survey, plan, cells, asking)
+        queries = survey.frame.encode_rows(asking, plan.precision)
         floor = floor or distance_floor(found.distances[:, -1], survey.spectrum.trace)
         for half, total in zip(halves, _add_up(survey, plan, queries, found, winners, floor)):
             half.append(total)
@@ -55,15 +56,19 @@ def _draw_usable(choose: Callable[[Sequence[Rows]], Rows], frame: Frame, rows: R
     return choose([rows.take(np.isin(rows.positions, frame.encode_rows(rows, np.float32).positions))])
 
 
-def _search(survey: Survey, plan: Plan, cells: Cells | None, queries: Rows) -> tuple[Neighbours, Winners, float]:
-    """One pass for the queries' neighbours. Also gives the rows that it could keep, and the recall."""
-    reduce, frame = survey.usable.reduce, survey.frame
+def _search(survey: Survey, plan: Plan, cells: Cells | None, asking: Rows) -> tuple[Neighbours, Winners, float]:
+    """One pass for the neighbours of the rows `asking`. Also gives the rows that it could keep, and the recall."""
+    reduce = partial(survey.usable.reduce, "neighbours")
     if cells is None:
-        return reduce("neighbours", partial(_search_exactly, plan.k), merge_neighbours, frame, queries), Winners(), 1.0
-    sample = frame.encode_rows(survey.sample, np.float32)
-    probes, recall = Probes.of(cells, sample, queries, plan.k, survey.n_rows, RECALL)
+        queries = survey.frame.encode_rows(asking, float)
+        return reduce(partial(_search_exactly, plan.k), merge_neighbours, survey.frame, queries), Winners(), 1.0
+    frame, origin, scale = survey.frame.postponed(asking.values.dtype)
+    sample, queries = (frame.encode_rows(rows, np.float32) for rows in (survey.sample, asking))
+    cells = replace(cells, origin=origin, scale=scale)
+    # After a product on all cores, the threads of BLAS would spin on them through the start of the pass.
+    probes, recall = on_one_core(Probes.of, cells, sample, queries, plan.k, survey.n_rows, RECALL)
     winners = Winners(len(queries), plan.k, frame.width)
-    return reduce("neighbours", _search_cells, merge_neighbours, frame, probes, winners), winners, recall
+    return reduce(_search_cells, merge_neighbours, frame, probes, winners), winners, recall
 
 
 def _search_exactly(k: int, frame: Frame, queries: Rows, rows: Rows) -> Neighbours:
@@ -86,10 +91,9 @@ def _add_up(
         for half in (slice(len(queries) // 2), slice(len(queries) // 2, None))
     ]
     if kept is not None:
-        parts = [task("information", partial(edges.total_over, kept[0])) for edges in halves]
-        return Runner(local=True, progress=False).compute("information", tree("information", list, parts))
+        return in_threads(partial(Edges.total_over, rows=kept[0]), halves)
     sums = survey.usable.reduce("information", _add_up_block, _merge_halves, survey.frame, halves)
-    return [edges.total(edge_sum) for edges, edge_sum in zip(halves, sums)]
+    return in_threads(Edges.total, halves, sums)
 
 
 def _add_up_block(frame: Frame, halves: list[Edges], rows: Rows) -> list[EdgeSum]:
@@ -115,8 +119,8 @@ def _agreement(survey: Survey, halves: list[InformationSum]) -> tuple[float, boo
     """The overlap of the halves' leading axes, and whether they agree on all that stand clear of the rest."""
     if min(half.weight for half in halves) <= 0:
         return 0.0, False
-    (first_values, first), (second_values, second) = (
-        informative_axes(half.estimate(survey.n_varying), survey.spectrum, survey.n_varying) for half in halves
+    (first_values, first), (second_values, second) = in_threads(
+        lambda half: informative_axes(half.estimate(survey.n_varying), survey.spectrum, survey.n_varying), halves
     )
     values = np.sqrt(first_values * second_values)
     clear = [

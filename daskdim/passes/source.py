@@ -80,7 +80,8 @@ class Source:
         return float_type(*(array.dtype for array in self.arrays))
 
     @property
-    def n_bytes(self) -> int:
+    def bytes_to_keep(self) -> int:
+        """The memory that the rows take with their positions, which count where the rows are narrow."""
         return self.n_samples * max(self.n_features, NARROWEST // 2) * self.dtype.itemsize
 
     @property
@@ -97,10 +98,10 @@ class Source:
         weights = None if self.weights is None else np.broadcast_to(self.weights, self.shape)[window]
         return self.numbering.rows(window, self.read(window), weights)
 
-    def windows(self, worth_a_thread: int = 1 << 20) -> list[tuple[slice, ...]]:
-        """Blocks of a local source: bounded in size, and enough of them to use all cores."""
+    def windows(self, worth_a_thread: int = 1 << 20, cores: int = CPU_COUNT) -> list[tuple[slice, ...]]:
+        """Blocks of a local source: bounded in size, and enough of them to use the `cores`."""
         width = max(self.n_features, NARROWEST)
-        elements = min(BLOCK_ELEMENTS, max(worth_a_thread, -(-self.n_samples * width // CPU_COUNT)))
+        elements = min(BLOCK_ELEMENTS, max(worth_a_thread, -(-self.n_samples * width // cores)))
         return list(windows_of(split([(size,) for size in self.shape], max(1, elements // width))))
 
     def transposed(self) -> list[Source]:

@@ -70,7 +70,7 @@ class Survey:
     def usable(self) -> Table:
         """The table, without another read where the sample holds all of it."""
         if len(self.sample) == self.n_rows:
-            return Table.holding(self.sample, self.table.runner.progress)
+            return Table.holding([self.sample], self.table.runner.progress)
         return self.table
 
     def model_frame(self) -> Frame:

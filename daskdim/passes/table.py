@@ -5,29 +5,29 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeVar
+from operator import call
+from typing import Any
 
 from dask.delayed import Delayed
+from dask.system import CPU_COUNT
 
 from daskdim.kernels.rows import Rows
-from daskdim.passes.execution import Runner, share, task, tree
+from daskdim.passes.execution import Part, Runner, in_threads, share, task, tree
 from daskdim.passes.source import Source
-
-Part = TypeVar("Part")
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Tasks that each give `Rows`. Every pass reads them anew, unless `keeping` holds some in memory.
+    """Tasks that each give `Rows`. Every pass reads them anew, unless `reduce_and_keep` holds some in memory.
 
-    `scratch` holds temporary stores, which last as long as the table. Each pass takes one of the
-    `head_starts`, if any are left: the first blocks, in memory.
+    `scratch` holds temporary stores, which last as long as the table. `head_start` holds the rows of the
+    first blocks, until the next pass takes them.
     """
 
     blocks: Sequence[Delayed]
     runner: Runner
     scratch: tuple[Any, ...] = ()
-    head_starts: list[Table] = field(default_factory=list)
+    head_start: list[Rows] = field(default_factory=list)
 
     @staticmethod
     def of(sources: Sequence[Source], progress: bool | None) -> Table:
@@ -41,38 +41,70 @@ class Table:
         return Table([block for blocks, _ in parts for block in blocks], runner, tuple(kept for _, kept in parts))
 
     @staticmethod
-    def holding(rows: Rows, progress: bool | None) -> Table:
+    def holding(parts: Sequence[Rows], progress: bool | None) -> Table:
         """Rows that are already in memory."""
-        windows = Source.of(rows.values).windows()
-        return Table([task("read", partial(rows.take, span)) for (span,) in windows], Runner(True, progress))
+        cores = -(-CPU_COUNT // len(parts))
+        reads = [partial(rows.take, span) for rows in parts for (span,) in Source.of(rows.values).windows(cores=cores)]
+        return Table([task("read", read) for read in reads], Runner(True, progress))
 
-    def keeping(self, share_kept: float) -> Table:
-        """The same table, with about this share of its blocks read now, for the next two passes."""
-        count = len(self.blocks) if share_kept >= 1 else int(share_kept * len(self.blocks))
-        if count == 0 or self.runner.local or self.runner.client is not None:
-            return self
-        read = replace(self, blocks=self.blocks[:count]).reduce("read", lambda rows: [rows], _chained)
-        kept = Table([share("rows", rows) for rows in read], Runner(True, self.runner.progress))
-        return kept if count >= len(self.blocks) else replace(self, head_starts=[kept, kept])
+    def changed(self, name: str, change: Callable[[Rows], Rows]) -> Table:
+        """The table of each block's rows after `change`."""
+        blocks = self._after(0).map(name, call, change)
+        return replace(self, blocks=blocks, head_start=in_threads(change, self._take_head_start()))
 
     def map(self, name: str, kernel: Callable[..., Any], *shared: Any) -> list[Delayed]:
         """`kernel(*shared, rows)` for each block. The shared values reach each worker once."""
         inputs = [share(f"{name}-input", value) for value in shared]
+        kept = [share("rows", rows) for rows in self._take_head_start()]
         alone = len(self.blocks) == 1 and self.runner.client is None
-        return [task(name, kernel, *inputs, block, alone=alone) for block in self.blocks]
+        return [task(name, kernel, *inputs, block, alone=alone) for block in (*kept, *self.blocks[len(kept) :])]
 
     def reduce(
         self, name: str, kernel: Callable[..., Part], merge: Callable[[Sequence[Part]], Part], *shared: Any
     ) -> Part:
         """One pass: map the blocks, and merge the results in a tree."""
-        if not self.head_starts:
+        if not self.head_start:
             return self.runner.compute(name, tree(name, merge, self.map(name, kernel, *shared)))
-        # The kept blocks go first, so that their last use frees them before others are read.
-        rest = replace(self, blocks=self.blocks[len(self.head_starts[-1].blocks) :], head_starts=[])
-        return merge(
-            [self.head_starts.pop().reduce(name, kernel, merge, *shared), rest.reduce(name, kernel, merge, *shared)]
-        )
+        # The kept blocks go first, so that they are freed before others are read.
+        rest = self._after(len(self.head_start))
+        first = Table.holding(self._take_head_start(), self.runner.progress).reduce(name, kernel, merge, *shared)
+        return merge([first, rest.reduce(name, kernel, merge, *shared)])
+
+    def reduce_and_keep(
+        self,
+        share_kept: float,
+        name: str,
+        kernel: Callable[..., Part],
+        merge: Callable[[Sequence[Part]], Part],
+        *shared: Any,
+    ) -> tuple[Part, Table]:
+        """As `reduce`. Also gives the table with about this share of its blocks in memory, where that helps."""
+        count = min(len(self.blocks), int(share_kept * len(self.blocks)))
+        rest = self._after(count)
+        if self.runner.local or self.runner.client is not None or (rest.blocks and count < CPU_COUNT):
+            return self.reduce(name, kernel, merge, *shared), self
+        # The kept blocks go last, so that they do not add to the memory that reading the others takes.
+        later = [rest.reduce(name, kernel, merge, *shared)] if rest.blocks else []
+        head = replace(self, blocks=self.blocks[:count])
+        first, kept = head.reduce(name, partial(_with_rows, kernel), partial(_merge_with_rows, merge), *shared)
+        if not later:
+            return first, Table.holding(kept, self.runner.progress)
+        return merge([first, *later]), replace(self, head_start=kept)
+
+    def _after(self, count: int) -> Table:
+        return replace(self, blocks=self.blocks[count:], head_start=[])
+
+    def _take_head_start(self) -> list[Rows]:
+        kept = self.head_start.copy()
+        self.head_start.clear()
+        return kept
 
 
-def _chained(parts: Sequence[list[Rows]]) -> list[Rows]:
-    return [rows for part in parts for rows in part]
+def _with_rows(kernel: Callable[..., Part], *inputs: Any) -> tuple[Part, list[Rows]]:
+    return kernel(*inputs), [inputs[-1]]
+
+
+def _merge_with_rows(
+    merge: Callable[[Sequence[Part]], Part], parts: Sequence[tuple[Part, list[Rows]]]
+) -> tuple[Part, list[Rows]]:
+    return merge([part for part, _ in parts]), [rows for _, kept in parts for rows in kept]

@@ -27,18 +27,17 @@ def survey_tall(source: Source, settings: Settings, needs: Needs) -> Survey:
         f"A fit of {source.n_samples:,} samples with {width:,} features",
         "Select or coarsen the features.",
     )
-    if source.n_samples > needs.sample_size > 0:  # more passes will follow
-        table = table.keeping(KEPT_BYTES / source.n_bytes)
     reader = Summariser(
         settings.scaling.weights > 0, needs.sample_size, settings.seed, cross, settings.missing == "mean"
     )
-    summary = summarise(table, reader)
+    is_reread = source.n_samples > needs.sample_size > 0
+    summary, table = _summarise(table, reader, KEPT_BYTES / source.bytes_to_keep if is_reread else 0)
     census = summary.census
     policy = census.choose(settings.missing)
     report, columns = census.report(policy, source.n_samples), census.columns(policy)
     if policy != "omit" and census.complete < census.rows:
         fill = summary.totals[0, columns] / summary.totals[1, columns] if policy == "mean" else None
-        summary = summarise(table, replace(reader, columns=columns, with_totals=False, fill=fill))
+        summary, _ = _summarise(table, replace(reader, columns=columns, with_totals=False, fill=fill), 0)
     moments, scaling = summary.moments, settings.scaling.take(columns)
     features = Frame(columns, moments.mean, scaling.factors(moments.mean, moments.variance), policy == "mean")
     n_varying = scaling.count_varying(moments.mean, moments.variance)
@@ -69,9 +68,8 @@ def survey_tall(source: Source, settings: Settings, needs: Needs) -> Survey:
     )
 
 
-def summarise(table: Table, reader: Summariser) -> Summary:
-    merge = partial(Summariser.merge, reader)
-    return table.reduce("moments", Summariser.__call__, merge, reader)
+def _summarise(table: Table, reader: Summariser, share_kept: float) -> tuple[Summary, Table]:
+    return table.reduce_and_keep(share_kept, "moments", Summariser.__call__, partial(Summariser.merge, reader), reader)
 
 
 def _scatter_times(frame: Frame, sketch: Array, rows: Rows) -> Array:

@@ -45,7 +45,7 @@ def held_out_scores(source: Source, survey: Survey, refit: Callable[[Source], Ro
         source, positions = Source.of(rows.values, rows.weights), np.arange(len(rows))
     else:
         positions = np.sort(survey.table.reduce("positions", _positions, np.concatenate))
-        if not source.is_local and source.n_bytes <= KEPT_BYTES:
+        if not source.is_local and source.bytes_to_keep <= KEPT_BYTES:
             weights = None if source.weights is None else np.asarray(source.weights)
             source = replace(source, arrays=tuple(map(np.asarray, source.arrays)), weights=weights)
     n_rows = len(positions)

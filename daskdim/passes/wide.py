@@ -32,7 +32,7 @@ def survey_wide(source: Source, settings: Settings, needs: Needs) -> Survey:
     summary = read(reader, sketch)
     seen = np.zeros(source.n_features, int)
     seen[summary.features] = summary.statistics[0]
-    if 0 < np.count_nonzero(seen) <= survey.WIDE and source.n_bytes <= KEPT_BYTES:  # wide only by its mask
+    if 0 < np.count_nonzero(seen) <= survey.WIDE and source.bytes_to_keep <= KEPT_BYTES:  # wide only by its mask
         unmasked = replace(settings.scaling, weights=settings.scaling.weights * (seen > 0))
         return survey_tall(source, replace(settings, scaling=unmasked), needs)
     census = Census(int(summary.unmasked.sum()), int(summary.complete.sum()), seen)
@@ -84,7 +84,7 @@ def survey_wide(source: Source, settings: Settings, needs: Needs) -> Survey:
     rows = Rows(coordinates, positions, None if source.weights is None else weights).take(used)
     directions = 0 if sketch is None else min(n_varying, len(rows) - 1)
     return Survey(
-        Table.holding(rows, settings.progress),
+        Table.holding([rows], settings.progress),
         Frame.identity(coordinates.shape[1]),
         reduced_spectrum(eigenvalues, trace, directions, len(mean), needs.residual),
         draw([rows], max(needs.sample_size, len(rows)), settings.seed),

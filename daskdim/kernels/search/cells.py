@@ -8,19 +8,21 @@ chosen from the recall measured on a sample.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
 
-from daskdim.kernels.rows import Array, Rows, Sized, tiles
-from daskdim.kernels.search.compiled import read_only, scan_cells
+from daskdim.kernels.rows import Array, Rows, Sized, by_column, tiles
+from daskdim.kernels.search.compiled import nearest_centres, read_only, sort_by_cell
 from daskdim.kernels.search.exact import Neighbours, first_of_copies
+from daskdim.kernels.search.scan import scan_cells
+from daskdim.kernels.search.vectors import HEIGHT, LANES
 from daskdim.kernels.spectrum import Spectrum
 
-LANES, NO_ROW = 16, 2**32 - 1
+NO_ROW = 2**32 - 1
 AUDIT_ROWS = 512  # rows of the sample on which recall is measured; the centres never see them
-CHEAP_WORK = 3e10  # multiplications that take a fraction of a second, and so are not worth saving
+CHEAP_WORK = 1.5e10  # multiplications that take a fraction of a second, and so are not worth saving
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +34,7 @@ class Lists(Sized):
 
     @staticmethod
     def of(cells: Array, entries: Array, count: int) -> Lists:
-        order = np.argsort(cells.astype(np.uint16), kind="stable")  # 16 bits: a radix sort
-        return Lists(entries[order].astype(np.int32), np.append(0, np.bincount(cells, minlength=count).cumsum()))
+        return Lists(*sort_by_cell(cells.astype(np.int32), entries.astype(np.int32), count))
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,17 +67,24 @@ def _distances_in(keys: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Cells(Sized):
-    """The cells around `centres` (c, m), which lie in the span of the leading `axes` (p, m)."""
+    """The cells around `centres` (c, m), which lie in the span of the leading `axes` (p, m).
+
+    The coordinates of a row are (row - `origin`) * `scale`.
+    """
 
     axes: Array
     centres: Array
     reach: float = 1.0
+    origin: Array | float = 0.0
+    scale: Array | float = 1.0
 
     @staticmethod
     def fit(sample: Array, spectrum: Spectrum, count: int) -> Cells:
         """A few rounds of k-means on a sample in random order, in float64 so that it is repeatable."""
+        count = max(1, min(count, 2048, len(sample) // 32))
         shares = np.cumsum(spectrum.eigenvalues) / spectrum.eigenvalues.sum()
-        leading = int(np.clip(np.searchsorted(shares, 0.8) + 1, 16, 64))
+        # Each doubling of the cells can use about one more axis.
+        leading = int(np.clip(np.searchsorted(shares, 0.8) + 1, np.log2(count) + 2, 48))
         axes = spectrum.axes[:, : min(leading, spectrum.rank)]
         points = sample[AUDIT_ROWS if len(sample) > 2 * AUDIT_ROWS else 0 :][: 48 * count] @ axes
         cells = Cells(np.eye(axes.shape[1]), points[:count])
@@ -92,14 +100,17 @@ class Cells(Sized):
 
     def homes(self, values: Array) -> Array:
         """The cell that each row lies in."""
-        homes = np.empty(len(values), np.intp)
-        for tile, ranks in self._ranks(values):
-            ranks.argmin(axis=1, out=homes[tile])
+        homes = np.empty(len(values), np.int32)
+        targets = read_only(np.pad(self._targets.astype(values.dtype), ((0, -len(self) % HEIGHT), (0, 0)), "edge"))
+        for tile, points in self._points(values, values.shape[1]):
+            homes[tile] = nearest_centres(points, targets)
         return homes
 
     def walls(self, values: Array, homes: Array) -> Iterator[tuple[slice, Array]]:
         """In tiles, the distance from each row to the wall between its home and each cell."""
-        for tile, ranks in self._ranks(values):
+        targets = self._targets.T.astype(values.dtype)
+        for tile, points in self._points(values, 4 * len(self)):
+            ranks = np.column_stack([points, np.ones(len(points), points.dtype)]) @ targets
             ranks -= ranks[np.arange(len(ranks)), homes[tile], None]
             ranks *= self._inverse_gaps[homes[tile]]
             yield tile, ranks
@@ -115,24 +126,26 @@ class Cells(Sized):
         visitors, cells = np.divmod(np.concatenate(pairs), len(self))
         return Lists.of(cells, visitors, len(self))
 
-    def _ranks(self, values: Array) -> Iterator[tuple[slice, Array]]:
-        """In tiles, half the squared distance to each centre, less a constant for each row."""
-        axes = np.pad(self.axes, ((0, 0), (0, 1))).astype(values.dtype)
-        targets = np.vstack([-self.centres.T, np.vecdot(self.centres, self.centres) / 2]).astype(values.dtype)
-        for tile in tiles(len(values), len(self), least=256):
-            points = values[tile] @ axes
-            points[:, -1] = 1
-            yield tile, points @ targets
+    def _points(self, values: Array, width: int) -> Iterator[tuple[slice, Array]]:
+        """The rows' coordinates along the axes, in tiles for rows of this `width`."""
+        axes = (self.axes.T * self.scale).T
+        narrow, start = axes.astype(values.dtype), (self.origin * axes.T).sum(axis=1).astype(values.dtype)
+        for tile in tiles(len(values), width, least=256):
+            points = values[tile] @ narrow
+            yield tile, by_column(np.subtract, points, start, points)
+
+    @property
+    def _targets(self) -> Array:
+        """A row for each centre. Its product with (x, 1) is half their squared distance, less a constant for x."""
+        return np.column_stack([-self.centres, np.vecdot(self.centres, self.centres) / 2])
 
     @cached_property
     def _inverse_gaps(self) -> Array:
-        from scipy.spatial.distance import cdist
-
-        gaps = cdist(self.centres, self.centres)
+        gaps = np.array([np.linalg.norm(self.centres - centre, axis=1) for centre in self.centres])
         return np.divide(1, gaps, out=np.zeros_like(gaps), where=gaps > 1e-30).astype(np.float32)
 
     def __getstate__(self) -> dict[str, object]:
-        return {"axes": self.axes, "centres": self.centres, "reach": self.reach}  # without the large cache
+        return {field.name: getattr(self, field.name) for field in fields(self)}  # without the large cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,7 +166,7 @@ class CellIndex(Sized):
         crowded = np.bincount(homes, minlength=len(cells)) > max(1024, len(rows) // 32, 8 * len(rows) // len(cells))
         if crowded.any():
             suspects = np.flatnonzero(crowded[homes])
-            kept[suspects] = first_of_copies(rows.take(suspects), k + 1)
+            kept[suspects] = first_of_copies(rows.take(suspects), k + 1, cells.origin, cells.scale)
         return CellIndex(cells, rows, Lists.of(homes[kept], np.flatnonzero(kept), len(cells)))
 
     def search(self, queries: Rows, k: int) -> Neighbours:
@@ -171,6 +184,7 @@ class CellIndex(Sized):
         inputs = (
             *(self.rows.values, self.rows.positions, self.members.entries, self.members.starts),
             *(queries.values, queries.positions, visits.entries, visits.starts),
+            np.full(queries.values.shape[1], self.cells.scale, np.float32),
         )
         scan_cells(*map(read_only, inputs), best.keys)
         return best
@@ -199,6 +213,6 @@ class CellIndex(Sized):
         return replace(self, cells=replace(self.cells, reach=float(reach))), float(np.mean(needed <= reach))
 
 
-def cell_count(n_rows: int, n_queries: int, n_sample: int) -> int:
+def cell_count(n_rows: int, n_queries: int) -> int:
     """More cells make each query cheaper and each row dearer."""
-    return int(np.clip(min(0.6 * np.sqrt(n_rows), 1.25 * np.sqrt(n_queries)), 1, max(1, min(2048, n_sample // 32))))
+    return int(min(0.6 * np.sqrt(n_rows), 2 * np.sqrt(n_queries)))

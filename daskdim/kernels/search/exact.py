@@ -88,7 +88,7 @@ def recall(found: Neighbours, truth: Neighbours) -> float:
     return float(np.mean(found.distances <= truth.distances[:, -1:] * (1 + 1e-5) + 1e-10))
 
 
-def first_of_copies(rows: Rows, keep: int) -> Array:
+def first_of_copies(rows: Rows, keep: int, origin: Array | float = 0.0, scale: Array | float = 1.0) -> Array:
     """Marks all rows but the surplus where more than `keep` are equal to five digits of the rows' unit.
 
     No query needs more copies than it has neighbours, and a heap of them defeats any index.
@@ -96,7 +96,7 @@ def first_of_copies(rows: Rows, keep: int) -> Array:
     mixers = np.random.default_rng(0).integers(1 << 62, size=rows.values.shape[1]) | 1
     keys = np.empty(len(rows), np.int64)
     for tile in tiles(*rows.values.shape):
-        values = rows.values[tile].astype(float)
+        values = (rows.values[tile].astype(float) - origin) * scale
         unit = np.exp2(np.ceil(np.log2(np.abs(values).max(axis=1, keepdims=True) + 1e-300)))
         keys[tile] = np.rint(values * (2**16 / unit)).astype(np.int64) @ mixers + unit.view(np.int64)[:, 0]
     order = np.lexsort((rows.positions, keys))

@@ -40,7 +40,8 @@ class Probes(Sized):
         )
         homes, best = index.search_homes(queries, beyond)
         visits = index.cells.visits(queries.values, homes, best.bounds, at_home=True)
-        best = index.scan(queries, visits, Shortlists.within(best.bounds, beyond))
+        if share < 1 / 32:  # tighter bounds repay a search of the sample only over many blocks
+            best = index.scan(queries, visits, Shortlists.within(best.bounds, beyond))
         return Probes(index.cells, queries, visits, best.bounds, k), recall
 
     def search_in(self, rows: Rows, winners: Winners) -> Neighbours:
@@ -48,7 +49,7 @@ class Probes(Sized):
         index = CellIndex.of(self.cells, rows, self.k)
         best = Shortlists.within(winners.tighten(self.bounds), self.k)
         found = index.scan(self.queries, self.visits, best).found()
-        winners.offer(found, index.rows)
+        winners.offer(found, index)
         return found.by_position(index.rows)
 
 
@@ -72,13 +73,15 @@ class Winners:
     def tighten(self, bounds: Array) -> Array:
         return np.minimum(bounds, self._best.distances[:, -1]) if self._is_on else bounds
 
-    def offer(self, found: Neighbours, rows: Rows) -> None:
-        """Take in a block's candidates, whose targets are indices into `rows`."""
+    def offer(self, found: Neighbours, index: CellIndex) -> None:
+        """Take in the coordinates of a block's candidates, whose targets are indices into its rows."""
         if self._is_on:
+            rows = index.rows
+            origin, scale = np.asarray(index.cells.origin), np.asarray(index.cells.scale)
             located = found.by_position(rows)
             with self._lock:
                 self._best = merge_neighbours([self._best, located])
-                inputs = self._best.targets, located.targets, found.targets, rows.values
+                inputs = self._best.targets, located.targets, found.targets, rows.values, origin, scale
                 keep_rows(self._held, self._rows, *map(read_only, inputs))
 
     def rows_of(self, found: Neighbours) -> tuple[Array, Array] | None:
