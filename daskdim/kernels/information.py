@@ -20,6 +20,8 @@ from daskdim.kernels.spectrum import Spectrum, falling_eigh
 
 Estimator = Literal["robust", "paper"]
 
+MILD = 300  # with less cancellation than this, times the root of the width, float32 keeps six digits of the estimate
+
 
 def default_neighbours(n_rows: int, n_features: int, estimator: Estimator) -> int:
     count = int(np.ceil(2 * np.log(n_rows)))
@@ -76,7 +78,7 @@ class EdgeSum(Sized):
         if len(parts) == 1:
             return parts[0]
         groups = np.unique(np.concatenate([part.groups for part in parts]))
-        pulls = np.zeros((len(groups), parts[0].pulls.shape[1]))
+        pulls = np.zeros((len(groups), parts[0].pulls.shape[1]), np.result_type(*(part.pulls for part in parts)))
         for part in parts:
             pulls[np.searchsorted(groups, part.groups)] += part.pulls
         return EdgeSum(np.sum([part.outer for part in parts], axis=0), groups, pulls)
@@ -118,31 +120,36 @@ class Edges(Sized):
         live = self.closeness.ravel()[edges] > 0
         edges, ends = edges[live], ends[live]
         owners = np.arange(len(self.targets)) // (len(self.targets) // len(self.queries))
-        # The sums of a group that is tiny beside its distance from the origin would cancel. Centre it.
-        lengths = np.vecdot(self.queries, self.queries)[owners]
-        is_tight = (self.closeness.max(axis=1) * lengths > 1e7)[edges // self.targets.shape[1]]
-        sums, tight = [self._sum(rows, edges[~is_tight], ends[~is_tight])], np.flatnonzero(is_tight)
+        # A group's sums cancel as far as it is small beside its distance from the origin. Centre the tiny ones.
+        cancellation = self.closeness.max(axis=1) * np.vecdot(self.queries, self.queries)[owners]
+        is_tight = (cancellation > 1e7)[edges // self.targets.shape[1]]
+        # Few edges leave some directions empty, and only float64 keeps their levels tied.
+        is_mild = cancellation.mean() * np.sqrt(rows.shape[1]) < MILD and self.targets.size > 100 * rows.shape[1]
+        precision = rows.dtype if is_mild else np.dtype(float)
+        sums, tight = [self._sum(rows, edges[~is_tight], ends[~is_tight], precision)], np.flatnonzero(is_tight)
         for tile in tiles(len(tight), rows.shape[1], elements=1 << 22):
             own = edges[tight[tile]]
             steps = rows[ends[tight[tile]]] - self.queries[owners[own // self.targets.shape[1]]].astype(float)
-            sums.append(self._sum(steps, own, np.arange(len(own))))
+            sums.append(self._sum(steps, own, np.arange(len(own)), steps.dtype))
         return EdgeSum.merge(sums)
 
-    def _sum(self, rows: Array, edges: Array, ends: Array) -> EdgeSum:
+    def _sum(self, rows: Array, edges: Array, ends: Array, precision: np.dtype) -> EdgeSum:
         from scipy.sparse import csc_array
 
         groups, group_slots = _distinct(edges // self.targets.shape[1])
         needed, row_slots = _distinct(ends)
         links = csc_array((self.closeness.ravel()[edges], (group_slots, row_slots)), (len(groups), len(needed)))
         roots = np.sqrt((self.group_weights * self.closeness.sum(axis=1))[groups] @ links)
-        width = rows.shape[1]
-        outer, pulls = np.zeros((width, width)), np.zeros((len(groups), width))
-        for tile in tiles(len(needed), width, elements=1 << 21, least=4096):
-            values = rows.take(needed[tile], axis=0).astype(float, copy=False)
+        unit, width = roots.max(initial=1e-150), rows.shape[1]  # sample weights may lie beyond float32
+        links, roots = links.astype(precision), (roots / unit).astype(precision)
+        outer, pulls = np.zeros((width, width)), np.zeros((len(groups), width), precision)
+        for tile in tiles(len(needed), width, elements=1 << 22, least=8192):
+            values = rows.take(needed[tile], axis=0).astype(precision, copy=False)
             pulls += links[:, tile] @ values
             values *= roots[tile, None]
-            outer += values.T @ values
-        return EdgeSum(outer, groups, pulls)
+            for part in tiles(len(values), width, least=4096):  # long sums in float32 would lose digits
+                outer += values[part].T @ values[part]
+        return EdgeSum(outer * unit**2, groups, pulls)
 
     def total_over(self, rows: Array) -> InformationSum:
         """The whole sum at once, where the targets are indices into `rows`."""

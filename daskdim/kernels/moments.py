@@ -10,6 +10,9 @@ import numpy as np
 
 from daskdim.kernels.rows import Array, Sized, by_column, tiles
 
+# float32 products err by some 1e-7 of the features' squares. A direction with this share of them keeps four digits.
+LEAST_SHARE = 0.005
+
 
 @dataclass(frozen=True, eq=False)
 class Moments(Sized):
@@ -24,26 +27,14 @@ class Moments(Sized):
     scatter: Array
 
     @staticmethod
-    def of(values: Array, weights: Array | None = None, *, cross: bool = True) -> Moments:
+    def of(values: Array, weights: Array | None = None, *, cross: bool = True, quick: bool = False) -> Moments:
+        """With `quick`, a large float32 block is multiplied in float32 if no direction's variance suffers."""
         count, width = values.shape
-        scatter, total = np.zeros((width, width) if cross else width), np.zeros(width)
-        weight = float(count if weights is None else weights.sum())
-        if weight == 0:
-            return Moments(count, 0.0, total, scatter)
-        origin = _typical_values(values, weights)
+        if count == 0 or (weights is not None and not weights.any()):
+            return Moments(count, 0.0, np.zeros(width), np.zeros((width, width) if cross else width))
         with np.errstate(over="ignore", invalid="ignore"):
-            for tile in tiles(count, width, least=min(8 * width, 4096) if cross else 1):
-                centred = values[tile].astype(float)
-                by_column(np.subtract, centred, origin, centred)
-                roots = np.ones(len(centred))
-                if weights is not None:
-                    roots = np.sqrt(weights[tile])
-                    centred *= roots[:, None]
-                total += np.dot(roots, centred)  # `@` holds the GIL for so small a result
-                scatter += centred.T @ centred if cross else np.einsum("ij,ij->j", centred, centred)
-            shift = total / weight
-            scatter -= weight * _square(shift, cross)
-        return Moments(count, weight, origin + shift, scatter)
+            narrow = _in_float32(values, weights) if quick and cross else None
+            return narrow or _about(_typical_values(values, weights), values, weights, cross)
 
     @staticmethod
     def merge(parts: Sequence[Moments]) -> Moments:
@@ -72,6 +63,51 @@ class Moments(Sized):
     @property
     def variance(self) -> Array:
         return np.maximum(self.scatter if self.scatter.ndim == 1 else self.scatter.diagonal(), 0) / self.weight
+
+
+def _about(origin: Array, values: Array, weights: Array | None, cross: bool) -> Moments:
+    """From products about an `origin` near the mean. Each tile's are taken in its type, and added in float64."""
+    count, width = values.shape
+    total, scatter = np.zeros(width), np.zeros((width, width) if cross else width)
+    for tile in tiles(count, width, least=min(8 * width, 4096) if cross else 1):
+        centred = values[tile].astype(origin.dtype)
+        by_column(np.subtract, centred, origin, centred)
+        roots = np.ones(len(centred), origin.dtype)
+        if weights is not None:
+            roots[:] = np.sqrt(weights[tile])
+            centred *= roots[:, None]
+        total += np.dot(roots, centred)  # `@` holds the GIL for so small a result
+        scatter += centred.T @ centred if cross else np.einsum("ij,ij->j", centred, centred)
+    weight = float(count if weights is None else weights.sum())
+    shift = total / weight
+    scatter -= weight * _square(shift, cross)
+    return Moments(count, weight, origin + shift, scatter)
+
+
+def _in_float32(values: Array, weights: Array | None) -> Moments | None:
+    """The moments from float32 products, or None where those are not worth it or not sound."""
+    count, width = values.shape
+    if values.dtype != np.float32 or width < 16 or count < 16 * width:
+        return None
+    # A few rows give the origin. They also show most nearly dependent features, and so spare the attempt.
+    few = values[:: count // (4 * width)]
+    origin = few.mean(axis=0, dtype=float).astype(np.float32)
+    if not _is_sound(_about(origin, few, None, True), origin, LEAST_SHARE / 8):
+        return None
+    moments = _about(origin, values, weights, True)
+    return moments if _is_sound(moments, origin, LEAST_SHARE) else None
+
+
+def _is_sound(moments: Moments, origin: Array, share: float) -> bool:
+    """Whether the squares about `origin` are within float32's range, and no direction has under this share of them."""
+    squares = moments.weight * (moments.variance + (moments.mean - origin) ** 2)
+    if not ((squares > 1e-15) & (squares < 1e35)).all():
+        return False
+    try:
+        np.linalg.cholesky(moments.scatter - np.diag(share * squares))
+    except np.linalg.LinAlgError:
+        return False
+    return True
 
 
 def _square(vector: Array, cross: bool) -> Array:

@@ -11,6 +11,8 @@ import numpy as np
 from daskdim.kernels.rows import TILE_ELEMENTS, Array, Sized
 from daskdim.kernels.spectrum import Spectrum
 
+PANEL = 128
+
 
 @dataclass(frozen=True, eq=False)
 class Quadratic(Sized):
@@ -22,8 +24,11 @@ class Quadratic(Sized):
     tile_elements: ClassVar[int] = TILE_ELEMENTS
 
     def __call__(self, coordinates: Array) -> Array:
-        turned = coordinates @ (self._narrow_root if coordinates.dtype == np.float32 else self.root)
-        return np.fmin(np.vecdot(turned, turned), np.inf)  # only an overflow gives NaN
+        scores = np.zeros(len(coordinates), coordinates.dtype)
+        for panel in self._narrow_panels if coordinates.dtype == np.float32 else self._panels:
+            turned = coordinates[:, -len(panel) :] @ panel
+            scores += np.square(turned, out=turned) @ np.ones(panel.shape[1], turned.dtype)
+        return np.fmin(scores, np.inf)  # only an overflow gives NaN
 
     def precision(self, dtype: np.dtype) -> np.dtype:
         """float32 for float32 rows, unless its rounding along the major axes would show in the score."""
@@ -37,8 +42,16 @@ class Quadratic(Sized):
         return self.spectrum.axes * np.sqrt(self.weights)
 
     @cached_property
-    def _narrow_root(self) -> Array:
-        return self.root.astype(np.float32)
+    def _panels(self) -> list[Array]:
+        """The columns of a root, in groups. A large one is made triangular, so that later groups need fewer rows."""
+        if len(self.root) <= 2 * PANEL:
+            return [self.root]
+        lower = np.linalg.qr(self.root.T, mode="r").T
+        return [lower[start:, start : start + PANEL].copy() for start in range(0, len(lower), PANEL)]
+
+    @cached_property
+    def _narrow_panels(self) -> list[Array]:
+        return [panel.astype(np.float32) for panel in self._panels]
 
     @cached_property
     def matrix(self) -> Array:

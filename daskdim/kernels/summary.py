@@ -41,6 +41,7 @@ class Summariser(Sized):
     cross: bool = True
     with_totals: bool = False
     fill: Array | None = None
+    quick: bool = False
 
     def __call__(self, rows: Rows) -> Summary:
         values = rows.values if self.columns.all() else rows.values.compress(self.columns, axis=1)
@@ -61,7 +62,7 @@ class Summariser(Sized):
         chosen = draw_order(usable.positions, self.sample_size, self.seed) if self.sample_size else np.arange(0)
         all_seen = np.zeros(len(self.columns), int)
         all_seen[self.columns] = seen
-        moments = Moments.of(usable.values, usable.weights, cross=self.cross)
+        moments = Moments.of(usable.values, usable.weights, cross=self.cross, quick=self.quick)
         return Summary(unmasked, all_seen, totals, moments, rows.take(np.flatnonzero(complete)[chosen]))
 
     def merge(self, parts: Sequence[Summary]) -> Summary:

@@ -112,7 +112,7 @@ def fit_clusters(
             f"n_clusters={n_clusters}, but the data has only {source.n_samples:,} samples. "
             "Choose fewer clusters, and check that `dims` names the samples."
         )
-    survey = within_range(problem.survey(Needs(recipe.sample_size(source.n_features))))
+    survey = within_range(problem.survey(Needs(recipe.sample_size(source.n_features), is_chaotic=True)))
     partition, facts = find_clusters(survey, recipe, float(source.rounding.max()), problem.settings.seed)
     report = {"n_clusters": recipe.n_clusters, "metric": metric, "scaling": scaling, "n_init": recipe.n_init}
     return Clustering(problem.layout, survey.model_frame(), report | facts | survey.report, partition)

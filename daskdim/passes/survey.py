@@ -33,11 +33,15 @@ class Settings:
 
 @dataclass(frozen=True)
 class Needs:
-    """What a model asks of the survey: sampled rows, whether residuals count, and leading directions."""
+    """What a model asks of the survey: sampled rows, whether residuals count, and leading directions.
+
+    A model that `is_chaotic` would blow up the rounding of float32 products, which depends on the chunks.
+    """
 
     sample_size: int = 0
     residual: bool = True
     rank: int = 0
+    is_chaotic: bool = False
 
     def sketch_rank(self, shortest_side: int) -> int:
         return min(shortest_side, max(SKETCH_RANK, 2 * self.rank))

@@ -16,6 +16,8 @@ from daskdim.passes.source import KEPT_BYTES, Source
 from daskdim.passes.survey import Needs, Settings, Survey, range_of, reduced_spectrum, sketch_report
 from daskdim.passes.table import Table
 
+QUICK_ELEMENTS = 1 << 25  # on fewer values, float32 products would save no time that anyone notices
+
 
 def survey_tall(source: Source, settings: Settings, needs: Needs) -> Survey:
     table = Table.of([source], settings.progress)
@@ -30,6 +32,7 @@ def survey_tall(source: Source, settings: Settings, needs: Needs) -> Survey:
     reader = Summariser(
         settings.scaling.weights > 0, needs.sample_size, settings.seed, cross, settings.missing == "mean"
     )
+    reader = replace(reader, quick=source.n_samples * width >= QUICK_ELEMENTS and not needs.is_chaotic)
     is_reread = source.n_samples > needs.sample_size > 0
     summary, table = _summarise(table, reader, KEPT_BYTES / source.bytes_to_keep if is_reread else 0)
     census = summary.census
