@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal, Unpack
 
@@ -20,7 +21,7 @@ from daskdim.models.variables import Data, Names, decoded
 from daskdim.passes.execution import Runner
 from daskdim.passes.indexed import require_index_memory
 from daskdim.passes.information import estimate_information
-from daskdim.passes.plan import Plan, Queries, Search, sample_size
+from daskdim.passes.plan import Plan, Queries, Search, loading_search, sample_size
 from daskdim.passes.survey import SKETCH_RANK, Needs
 
 Method = Literal["nndim", "pca"]
@@ -145,7 +146,8 @@ def fit_projection(
         source = problem.source
         require_index_memory(Runner(source.is_local), source.n_samples, min(source.n_features, SKETCH_RANK), 0.1)
 
-    survey = problem.survey(Needs(sample_size(queries) if method == "nndim" else 0, False, n_components or 0))
+    with loading_search(neighbors, problem.source.n_samples) if method == "nndim" else nullcontext():
+        survey = problem.survey(Needs(sample_size(queries) if method == "nndim" else 0, False, n_components or 0))
     eigenvalues, axes = principal_range(survey.spectrum)
     _require_rank(n_components, len(eigenvalues), "only")
     report: dict[str, Any] = {"method": method, **survey.report, "rank": len(eigenvalues)}

@@ -36,7 +36,7 @@ class _SingleThreadedBlas:
     def __enter__(self) -> None:
         with self._lock:
             self._tasks += 1
-            for library in _blas_libraries("scipy.linalg" in sys.modules):  # some keep a limit for each thread
+            for library in _blas_libraries("scipy.linalg.lapack" in sys.modules):  # some keep a limit for each thread
                 if (threads := library.num_threads) != 1:
                     self._before.setdefault(library.filepath, (library, threads))
                     _set_threads(library, 1)

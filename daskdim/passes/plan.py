@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -46,9 +49,7 @@ class Plan:
         asking = min(queries, n_rows) if isinstance(queries, int) else n_rows
         if queries == "auto" and n_rows > SAMPLE_ROWS:
             asking = PROBES
-        if search == "auto":
-            search = "exact" if n_rows <= EXACT_ROWS else "cells"
-        return Plan(estimator, count + 1, asking, search, queries == "auto", seed)
+        return Plan(estimator, count + 1, asking, _resolved(search, n_rows), queries == "auto", seed)
 
     def report(self, n_rows: int) -> dict[str, Any]:
         return {
@@ -62,6 +63,25 @@ class Plan:
     @property
     def precision(self) -> type[np.floating]:
         return np.float64 if self.search == "exact" else np.float32
+
+
+@contextmanager
+def loading_search(search: Search, n_samples: int) -> Iterator[None]:
+    """Start numba in the background, if the search will need it. That takes as long as reading several blocks."""
+
+    def load() -> None:
+        from daskdim.kernels.search.cells import Lists
+
+        Lists.of(np.arange(1), np.arange(1), 1)
+
+    with ThreadPoolExecutor(1) as pool:
+        if _resolved(search, n_samples) == "cells":
+            pool.submit(load)
+        yield
+
+
+def _resolved(search: Search, n_rows: int) -> Search:
+    return search if search != "auto" else "exact" if n_rows <= EXACT_ROWS else "cells"
 
 
 def fit_cells(survey: Survey, plan: Plan) -> Cells:

@@ -83,8 +83,8 @@ class Cells(Sized):
         """A few rounds of k-means on a sample in random order, in float64 so that it is repeatable."""
         count = max(1, min(count, 2048, len(sample) // 32))
         shares = np.cumsum(spectrum.eigenvalues) / spectrum.eigenvalues.sum()
-        # Each doubling of the cells can use about one more axis.
-        leading = int(np.clip(np.searchsorted(shares, 0.8) + 1, np.log2(count) + 2, 48))
+        fewest = max(8, 2 * np.log2(count) - 6)  # more cells can use more axes
+        leading = int(np.clip(np.searchsorted(shares, 0.8) + 1, fewest, 48))
         axes = spectrum.axes[:, : min(leading, spectrum.rank)]
         points = sample[AUDIT_ROWS if len(sample) > 2 * AUDIT_ROWS else 0 :][: 48 * count] @ axes
         cells = Cells(np.eye(axes.shape[1]), points[:count])

@@ -14,6 +14,8 @@ import numpy as np
 from daskdim.kernels.rows import Array
 from daskdim.kernels.search.vectors import LANES, lowest_products, prefetch
 
+AHEAD = 6  # rows are scattered in memory, so each is asked for this many steps before it is needed
+
 _OPTIONS: Any = {"nogil": True, "fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
 compiled: Any = numba.njit(cache=True, **_OPTIONS)
 inlined: Any = numba.njit(forceinline=True, **_OPTIONS)
@@ -69,15 +71,11 @@ def keep_rows(
 ) -> None:
     """Make each query's slots hold the rows at the positions `best`, taking new ones from `found`.
 
-    `held` (q, k) has the positions of `held_rows` (q, k, p), in no order. `found` has the positions of
+    `held` (q, k) has the positions of `held_rows` (q * k, p), in no order. `found` has the positions of
     `rows[indices]`, in the order that they have in `best`. A row is held as (row - origin) * scale.
     """
+    moves, count = np.empty((held.size, 2), np.uint64), 0
     for query in range(len(held)):
-        later = min(query + 1, len(held) - 1)
-        for new in range(found.shape[1]):
-            if found[later, new] < 0:
-                break
-            prefetch(rows, indices[later, new])
         new, free = 0, 0
         for rank in range(best.shape[1]):
             position = best[query, rank]
@@ -91,10 +89,14 @@ def keep_rows(
                     break
                 free += 1
             held[query, free] = position
-            source = np.uint64(indices[query, new])
-            for column in range(rows.shape[1]):
-                held_rows[query, np.uint64(free), column] = (rows[source, column] - origin[column]) * scale[column]
-            new, free = new + 1, free + 1
+            moves[count, 0], moves[count, 1] = indices[query, new], query * held.shape[1] + free
+            new, free, count = new + 1, free + 1, count + 1
+    for move in range(count):
+        prefetch(rows, moves[min(move + AHEAD, count - 1), 0])
+        prefetch(held_rows, moves[min(move + AHEAD, count - 1), 1])
+        source, slot = moves[move, 0], moves[move, 1]
+        for column in range(rows.shape[1]):
+            held_rows[slot, column] = (rows[source, column] - origin[column]) * scale[column]
 
 
 def read_only(array: Array) -> Array:

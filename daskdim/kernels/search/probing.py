@@ -9,7 +9,7 @@ from functools import reduce
 
 import numpy as np
 
-from daskdim.kernels.rows import Array, Rows, Sized
+from daskdim.kernels.rows import Array, Rows, Sized, tiles
 from daskdim.kernels.search.cells import CellIndex, Cells, Lists, Shortlists
 from daskdim.kernels.search.compiled import keep_rows, merge_lists, read_only
 from daskdim.kernels.search.exact import Neighbours
@@ -65,7 +65,8 @@ class Winners:
         shape = (count, k) if self._is_on else (0, 0)
         self._best = Neighbours.none(*shape, np.dtype(np.float32))
         self._held, self._rows = np.full(shape, -1), np.zeros((*shape, width), np.float32)
-        self._lock = threading.Lock()
+        # Threads that finish their blocks together follow each other through the queries, and do not queue.
+        self._sections = [(span, threading.Lock()) for span in tiles(shape[0], 1, elements=2048)]
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return Winners, ()
@@ -75,14 +76,16 @@ class Winners:
 
     def offer(self, found: Neighbours, index: CellIndex) -> None:
         """Take in the coordinates of a block's candidates, whose targets are indices into its rows."""
-        if self._is_on:
-            rows = index.rows
-            origin, scale = np.asarray(index.cells.origin), np.asarray(index.cells.scale)
-            located = found.by_position(rows)
-            with self._lock:
-                self._best = merge_neighbours([self._best, located])
-                inputs = self._best.targets, located.targets, found.targets, rows.values, origin, scale
-                keep_rows(self._held, self._rows, *map(read_only, inputs))
+        if not self._is_on:
+            return
+        located, best = found.by_position(index.rows), self._best
+        source = index.rows.values, np.asarray(index.cells.origin), np.asarray(index.cells.scale)
+        for span, lock in self._sections:
+            with lock:
+                merged = merge_neighbours([best.take(span), located.take(span)])
+                best.distances[span], best.targets[span] = merged.distances, merged.targets
+                inputs = merged.targets, located.targets[span], found.targets[span], *source
+                keep_rows(self._held[span], self._rows[span].reshape(-1, len(source[1])), *map(read_only, inputs))
 
     def rows_of(self, found: Neighbours) -> tuple[Array, Array] | None:
         """Rows, and the index (q, k) of each of the neighbours `found` among them, if all are held."""

@@ -12,13 +12,12 @@ from typing import Any
 import numpy as np
 
 from daskdim.kernels.rows import Array
-from daskdim.kernels.search.compiled import compiled, inlined
+from daskdim.kernels.search.compiled import AHEAD, compiled, inlined
 from daskdim.kernels.search.vectors import HEIGHT, LANES, lowest_bit, near_pairs, prefetch
 
 QUERY_TILE = 32 * LANES
 TILE_WORDS = 1 << 15  # the packed rows that each panel of queries meets while they are in the cache
 FULL_SCALE = 30_000  # the length of a packed vector, so that neither it nor a product overflows
-AHEAD = 6  # rows are scattered in memory, so each is asked for this many steps before it is needed
 BATCH = 8  # steps that found a pair. More would delay the tightening of the queries' limits.
 NEVER = 2**63 - 1
 
