@@ -5,19 +5,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.neighbors import NearestNeighbors
-from support import clustered, overlap, table
+from support import CountedReads, clustered, overlap, table
 
 from daskdim.kernels.rows import Rows, draw
 from daskdim.kernels.search import probing
-from daskdim.kernels.search.cells import CellIndex, Cells
+from daskdim.kernels.search.cells import CellIndex, Cells, Lists
 from daskdim.kernels.search.exact import ExactIndex
+from daskdim.passes import tall
 
 
 def numbered(values):
     return Rows(values, np.arange(len(values)))
 
 
-@given(st.integers(1, 70), st.integers(1, 40), st.integers(1, 9))
+@given(st.integers(1, 70), st.integers(1, 40) | st.integers(60, 200), st.integers(1, 9))
 def test_exact_and_full_reach_searches_agree_with_scikit_learn(width, k, n_cells):
     values = np.random.default_rng(width).standard_normal((700, width)).astype("f4")
     distances = NearestNeighbors(n_neighbors=k, algorithm="ball_tree").fit(values).kneighbors()[0]
@@ -26,6 +27,33 @@ def test_exact_and_full_reach_searches_agree_with_scikit_learn(width, k, n_cells
         found = index.search(rows, k)
         assert_allclose(np.sqrt(found.distances), distances, rtol=1e-5)
         assert_allclose(np.linalg.norm(values[found.targets] - values[:, None], axis=2), distances, rtol=1e-5)
+
+
+@given(st.integers(1, 40), st.integers(1, 50), st.sampled_from(["f4", "f8"]))
+def test_a_row_lies_in_the_cell_of_its_nearest_centre(width, n_cells, dtype):
+    rng = np.random.default_rng([width, n_cells])
+    values, centres = rng.standard_normal((101, width)).astype(dtype), rng.standard_normal((n_cells, width))
+    origin, scale = rng.standard_normal(width), rng.uniform(0.5, 2, width)
+    distances = np.linalg.norm(((values - origin) * scale)[:, None] - centres, axis=2)
+    homes = Cells(np.eye(width), centres, origin=origin, scale=scale).homes(values)
+    assert_allclose(distances[np.arange(101), homes], distances.min(axis=1), atol=1e-3)
+
+
+@given(st.permutations(range(5)), st.integers(2, 90))
+def test_winners_hold_the_nearest_rows_whatever_the_order_of_blocks(order, k):
+    rng = np.random.default_rng(k)
+    rows = numbered(rng.integers(6, size=(400, 3)).astype("f4"))  # with many ties
+    origin, scale = np.array([1, 2, 3], "f4"), np.array([1, 2, 0.5], "f4")
+    cells, queries = Cells(np.eye(3), np.zeros((1, 3)), origin=origin, scale=scale), rows.take(slice(30))
+    probes = probing.Probes(cells, queries, Lists.of(np.zeros(30), np.arange(30), 1), np.full(30, np.inf), k)
+    winners = probing.Winners(30, k, 3)
+    for block in order:
+        probes.search_in(rows.take(slice(80 * block, 80 * block + 80)), winners)
+    coordinates = (rows.values - origin) * scale
+    squares = ((coordinates[:30, None] - coordinates) ** 2).sum(axis=2) + np.where(np.eye(30, 400), np.inf, 0)
+    nearest = np.argsort(squares, axis=1, kind="stable")[:, :k]
+    assert_array_equal(winners.best.targets, nearest)
+    assert_array_equal(winners.coordinates(slice(10, 30)), coordinates[nearest[10:].ravel()])
 
 
 def test_ties_go_to_the_first_row_of_the_archive():
@@ -68,6 +96,53 @@ def test_kept_rows_give_the_same_sums_as_another_pass(monkeypatch, estimator):
     with dask.config.set(scheduler="synchronous"):
         fetched = table(values, (11_000, 3)).dim.fit_projection(**options)
     assert_allclose(fetched.information, kept.information, atol=1e-4)
+
+
+@pytest.mark.parametrize("scheduler", ["threads", "processes"])
+@pytest.mark.parametrize("options", [{"queries": 2000}, {"queries": "all"}])
+def test_keeping_a_part_of_the_archive_changes_nothing(monkeypatch, scheduler, options):
+    data = table(clustered(40_000, 8)[0].astype("f4"), (2500, 8))
+    whole = data.dim.fit_projection("sample", **options)
+    monkeypatch.setattr(tall, "KEPT_BYTES", data.nbytes // 2)
+    monkeypatch.setattr("daskdim.passes.table.CPU_COUNT", 2)
+    with dask.config.set(scheduler=scheduler, num_workers=1):
+        assert_allclose(data.dim.fit_projection("sample", **options).information, whole.information, atol=1e-4)
+
+
+@pytest.mark.parametrize("options", [{}, {"queries": "all"}])
+@pytest.mark.parametrize("rounded", [False, True])
+def test_kept_blocks_are_read_once(monkeypatch, options, rounded):
+    values = clustered(40_000, 6)[0]
+    reads = CountedReads(np.round(values) if rounded else values, (2500, 6))
+    monkeypatch.setattr(tall, "KEPT_BYTES", 40_000 * 8 * 4)  # half the rows, with their positions
+    monkeypatch.setattr("daskdim.passes.table.CPU_COUNT", 2)
+    model = reads.array.dim.fit_projection("sample", **options)
+    assert bool(model.report["features_dithered"]) == rounded
+    assert sorted(reads.counts.values()) == [1] * 8 + [2] * 8
+
+
+def test_threads_give_the_same_bits_each_time():
+    data = table(clustered(60_000, 20)[0].astype("f4"), (3000, 20))
+    first, *others = (data.dim.fit_projection("sample").information for _ in range(3))
+    for other in others:
+        assert_array_equal(other, first)
+
+
+@pytest.mark.parametrize("change", ["none", "transposed", "offset", "constant", "masked", "weighted"])
+def test_float32_rows_give_the_information_of_float64_ones(change):
+    values, options = clustered(40_000, 9)[0].astype("f4") * np.geomspace(1e-3, 1e3, 9, dtype="f4"), {}
+    if change == "transposed":
+        values = np.asfortranarray(values)
+    elif change == "offset":
+        values[:, 4] += 1e4
+    elif change == "constant":
+        values[:, 4] = 9.97e36
+    elif change == "masked":
+        values[::5], values[:, 2] = np.nan, np.nan
+    elif change == "weighted":
+        options["sample_weights"] = table(values[:, :1]).squeeze().copy(data=np.linspace(1e-60, 2e-60, 40_000))
+    narrow, wide = (table(values.astype(kind)).dim.fit_projection("sample", queries=3000, **options) for kind in "fd")
+    assert_allclose(narrow.information, wide.information, atol=1e-3 * float(wide.information.max()))
 
 
 def test_probes_find_what_the_exact_search_finds():

@@ -8,6 +8,7 @@ runs one, and prints its seconds and peak bytes. Imports are untimed, except for
 from __future__ import annotations
 
 import json
+import math
 import resource
 import subprocess
 import sys
@@ -76,6 +77,8 @@ def warm_up() -> None:
 def call(source: Input, name: str, *, loaded: bool = False, workers: int = 0, **options: Any) -> Timed:
     """A method of the accessor, and the computing of its result."""
     data = source.open().load() if loaded else source.open()
+    if "n_components" in options:
+        options["n_components"] = min(options["n_components"], data.size // math.prod(map(data.sizes.get, source.dims)))
     if workers:
         client = distributed.Client(n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
         client.run(warm_up)

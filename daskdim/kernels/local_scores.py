@@ -44,7 +44,7 @@ class LocalScore(Sized):
         from daskdim.kernels.search.cells import CellIndex, Cells, cell_count
 
         rows = Rows(np.divide(sample, unit, out=np.empty(sample.shape, np.float32)), np.arange(len(sample)))
-        cells = Cells.fit(sample[: 1 << 16] / unit, spectrum, cell_count(len(sample), len(sample)))
+        cells = Cells.fit(sample[: 1 << 16] / unit, spectrum, cell_count(len(sample), len(sample), k))
         index, recall = CellIndex.of(cells, rows, k + 1).calibrated(rows, k, k, RECALL, len(rows))
         model = LocalScore(rows.values, unit, k, cells.axes, cells.centres, index.cells.reach)
         vars(model)["_index"] = index

@@ -10,7 +10,7 @@ import numpy as np
 
 from daskdim.kernels.rows import Array, Sized, by_column, tiles
 
-# float32 products err by some 1e-7 of the features' squares. A direction with this share of them keeps four digits.
+# float32 products err by 1e-7 of the features' squares. A direction with this share of them keeps about four digits.
 LEAST_SHARE = 0.005
 
 
@@ -69,7 +69,7 @@ def _about(origin: Array, values: Array, weights: Array | None, cross: bool) -> 
     """From products about an `origin` near the mean. Each tile's are taken in its type, and added in float64."""
     count, width = values.shape
     total, scatter = np.zeros(width), np.zeros((width, width) if cross else width)
-    for tile in tiles(count, width, least=min(8 * width, 4096) if cross else 1):
+    for tile in tiles(count, max(width, 128), least=min(8 * width, 4096) if cross else 1):
         centred = values[tile].astype(origin.dtype)
         by_column(np.subtract, centred, origin, centred)
         roots = np.ones(len(centred), origin.dtype)
@@ -90,8 +90,11 @@ def _in_float32(values: Array, weights: Array | None) -> Moments | None:
     if values.dtype != np.float32 or width < 16 or count < 16 * width:
         return None
     # A few rows give the origin. They also show most nearly dependent features, and so spare the attempt.
-    few = values[:: count // (4 * width)]
-    origin = few.mean(axis=0, dtype=float).astype(np.float32)
+    few = values[:: count // max(4 * width, 256)]
+    if (few[1:] == few[:-1]).mean(axis=0).max() > 0.05:  # the roundings of equal terms add up, and do not cancel
+        return None
+    step = 2.0 ** np.floor(np.log2(few.std(axis=0, dtype=float) / 16))  # so that counts stay short, and exact
+    origin = (np.round(few.mean(axis=0, dtype=float) / step) * step).astype(np.float32)
     if not _is_sound(_about(origin, few, None, True), origin, LEAST_SHARE / 8):
         return None
     moments = _about(origin, values, weights, True)

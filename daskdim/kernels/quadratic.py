@@ -46,7 +46,7 @@ class Quadratic(Sized):
         """The columns of a root, in groups. A large one is made triangular, so that later groups need fewer rows."""
         if len(self.root) <= 2 * PANEL:
             return [self.root]
-        lower = np.linalg.qr(self.root.T, mode="r").T
+        lower = np.transpose(np.linalg.qr(self.root.T, mode="r"))
         return [lower[start:, start : start + PANEL].copy() for start in range(0, len(lower), PANEL)]
 
     @cached_property

@@ -80,10 +80,13 @@ def float_type(*dtypes: DTypeLike) -> np.dtype[Any]:
     return np.result_type(np.float32, *dtypes) if np.result_type(*dtypes).itemsize < 8 else np.dtype(float)
 
 
+def spans(start: int, stop: int, step: int) -> Iterator[slice]:
+    return (slice(first, min(first + step, stop)) for first in range(start, stop, step))
+
+
 def tiles(count: int, width: int, *, elements: int = TILE_ELEMENTS, least: int = 1) -> Iterator[slice]:
     """Slices that cut `count` rows of `width` columns into pieces of about `elements`."""
-    step = max(least, elements // max(width, 1))
-    return (slice(start, min(start + step, count)) for start in range(0, count, step))
+    return spans(0, count, max(least, elements // max(width, 1)))
 
 
 def by_column(operation: np.ufunc, values: Array, vector: Array, out: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from daskdim.kernels.frame import Frame
 from daskdim.kernels.information import Edges, InformationSum, distance_floor
-from daskdim.kernels.rows import Array, Rows, Sized, draw_order
+from daskdim.kernels.rows import Array, Rows, Sized, draw_order, spans
 from daskdim.kernels.search.exact import ExactIndex, Index, Neighbours, recall
 from daskdim.passes.execution import Runner, task, tree
 from daskdim.passes.plan import RECALL, SAMPLE_ROWS, Plan, fit_cells
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from daskdim.kernels.search.cells import Cells
 
 BATCH_NEIGHBOURS = 1 << 20  # found by one task
-FLOOR_BATCHES = 2  # the tasks whose queries are a uniform sample, and so set the distance floor
+FEWEST_BATCHES = 4  # so that small jobs use several cores
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,17 +52,17 @@ def sum_with_index(survey: Survey, plan: Plan) -> tuple[InformationSum, dict[str
     parts = table.map("encode", partial(_encode, plan), survey.frame, cells)
     indexed = task("index", partial(_build, plan), *parts)
 
-    sampled = min(plan.queries, SAMPLE_ROWS)
-    edges = [sampled * batch // FLOOR_BATCHES for batch in range(FLOOR_BATCHES)]
-    edges += [*range(sampled, plan.queries, max(1024, BATCH_NEIGHBOURS // plan.k)), plan.queries]
-    spans = [slice(start, stop) for start, stop in zip(edges, edges[1:])]
+    # The first queries are a uniform sample, and so set the distance floor that all sums need.
+    sampled, step = min(plan.queries, SAMPLE_ROWS), max(1024, BATCH_NEIGHBOURS // plan.k)
     early = [
-        task("neighbours", partial(_Indexed.search, span=span, k=plan.k), indexed) for span in spans[:FLOOR_BATCHES]
+        task("neighbours", partial(_Indexed.search, span=span, k=plan.k), indexed)
+        for span in spans(0, sampled, min(step, -(-sampled // FEWEST_BATCHES)))
     ]
     floor = task("floor", partial(_floor, survey.spectrum.trace), *early)
     sums = [task("information", partial(_add_up, plan), indexed, floor, found) for found in early]
     sums += [
-        task("information", partial(_search_and_add_up, plan, span), indexed, floor) for span in spans[FLOOR_BATCHES:]
+        task("information", partial(_search_and_add_up, plan, span), indexed, floor)
+        for span in spans(sampled, plan.queries, step)
     ]
     total = tree("information", InformationSum.merge, sums)
     return table.runner.compute("neighbours", task("information-report", _with_report, total, indexed))

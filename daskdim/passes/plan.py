@@ -88,4 +88,4 @@ def fit_cells(survey: Survey, plan: Plan) -> Cells:
     from daskdim.kernels.search.cells import Cells, cell_count  # loads numba
 
     sample = survey.frame.encode_rows(survey.sample, float).values
-    return Cells.fit(sample, survey.spectrum, cell_count(survey.n_rows, plan.queries))
+    return Cells.fit(sample, survey.spectrum, cell_count(survey.n_rows, plan.queries, plan.k))

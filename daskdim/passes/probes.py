@@ -11,7 +11,7 @@ import numpy as np
 
 from daskdim.kernels.frame import Frame
 from daskdim.kernels.information import Edges, EdgeSum, InformationSum, distance_floor, informative_axes, overlap
-from daskdim.kernels.rows import Rows, draw
+from daskdim.kernels.rows import Array, Rows, draw, spans
 from daskdim.kernels.search.cells import Cells
 from daskdim.kernels.search.exact import ExactIndex, Neighbours
 from daskdim.kernels.search.probing import Probes, Winners, merge_neighbours
@@ -23,6 +23,7 @@ MOST_PROBES = 8 * PROBES
 AGREEMENT = 0.9  # of the two halves; their sum is then about four times as close to the truth
 SEPARATION = 1.5  # eigenvalues this far apart mark axes that the halves ought to agree on
 LEADING = 3
+TILE_EDGES = 1 << 16  # summed at once, so that their temporaries stay in the cache
 
 
 def sum_with_probes(survey: Survey, plan: Plan) -> tuple[InformationSum, dict[str, Any]]:
@@ -56,19 +57,23 @@ def _draw_usable(choose: Callable[[Sequence[Rows]], Rows], frame: Frame, rows: R
     return choose([rows.take(np.isin(rows.positions, frame.encode_rows(rows, np.float32).positions))])
 
 
-def _search(survey: Survey, plan: Plan, cells: Cells | None, asking: Rows) -> tuple[Neighbours, Winners, float]:
-    """One pass for the neighbours of the rows `asking`. Also gives the rows that it could keep, and the recall."""
-    reduce = partial(survey.usable.reduce, "neighbours")
+def _search(survey: Survey, plan: Plan, cells: Cells | None, asking: Rows) -> tuple[Neighbours, Winners | None, float]:
+    """One pass for the neighbours of the rows `asking`. Also gives the winners, if they hold all, and the recall."""
+    reduce: Any = partial(survey.usable.reduce, "neighbours")
     if cells is None:
         queries = survey.frame.encode_rows(asking, float)
-        return reduce(partial(_search_exactly, plan.k), merge_neighbours, survey.frame, queries), Winners(), 1.0
+        return reduce(partial(_search_exactly, plan.k), merge_neighbours, survey.frame, queries), None, 1.0
     frame, origin, scale = survey.frame.postponed(asking.values.dtype)
     sample, queries = (frame.encode_rows(rows, np.float32) for rows in (survey.sample, asking))
     cells = replace(cells, origin=origin, scale=scale)
     # After a product on all cores, the threads of BLAS would spin on them through the start of the pass.
     probes, recall = on_one_core(Probes.of, cells, sample, queries, plan.k, survey.n_rows, RECALL)
     winners = Winners(len(queries), plan.k, frame.width)
-    return reduce(_search_cells, merge_neighbours, frame, probes, winners), winners, recall
+    elsewhere = reduce(_search_cells, _merge_given, frame, probes, winners)
+    if elsewhere is None:
+        return winners.best, winners, recall
+    # Blocks that were kept in memory are searched here, whatever the scheduler.
+    return merge_neighbours([elsewhere, winners.best]) if winners.is_on else elsewhere, None, recall
 
 
 def _search_exactly(k: int, frame: Frame, queries: Rows, rows: Rows) -> Neighbours:
@@ -76,24 +81,38 @@ def _search_exactly(k: int, frame: Frame, queries: Rows, rows: Rows) -> Neighbou
     return ExactIndex(rows).search(queries, k).by_position(rows)
 
 
-def _search_cells(frame: Frame, probes: Probes, winners: Winners, rows: Rows) -> Neighbours:
+def _search_cells(frame: Frame, probes: Probes, winners: Winners, rows: Rows) -> Neighbours | None:
     return probes.search_in(frame.encode_rows(rows, np.float32), winners)
 
 
+def _merge_given(parts: Sequence[Neighbours | None]) -> Neighbours | None:
+    given = [part for part in parts if part is not None]
+    return merge_neighbours(given) if given else None
+
+
 def _add_up(
-    survey: Survey, plan: Plan, queries: Rows, found: Neighbours, winners: Winners, floor: float
+    survey: Survey, plan: Plan, queries: Rows, found: Neighbours, winners: Winners | None, floor: float
 ) -> list[InformationSum]:
     """The sums for each half of the queries: from the rows that were kept, or else from one more pass."""
-    kept = winners.rows_of(found)
-    weights, targets = queries.weights_or_ones(), found.targets if kept is None else kept[1]
-    halves = [
-        Edges.of(queries.values[half], weights[half], found.distances[half], targets[half], plan.estimator, floor)
-        for half in (slice(len(queries) // 2), slice(len(queries) // 2, None))
+    weights, middle = queries.weights_or_ones(), len(queries) // 2
+
+    def edges_of(span: slice, targets: Array) -> Edges:
+        return Edges.of(queries.values[span], weights[span], found.distances[span], targets, plan.estimator, floor)
+
+    if winners is None:
+        halves = [edges_of(half, found.targets[half]) for half in (slice(middle), slice(middle, None))]
+        sums = survey.usable.reduce("information", _add_up_block, _merge_halves, survey.frame, halves)
+        return in_threads(Edges.total, halves, sums)
+
+    def from_winners(span: slice) -> InformationSum:
+        rows = winners.coordinates(span)
+        return edges_of(span, np.arange(len(rows)).reshape(-1, plan.k)).total_over(rows)
+
+    step = max(1, TILE_EDGES // plan.k)
+    return [
+        InformationSum.merge(in_threads(from_winners, spans(start, stop, step)))
+        for start, stop in ((0, middle), (middle, len(queries)))
     ]
-    if kept is not None:
-        return in_threads(partial(Edges.total_over, rows=kept[0]), halves)
-    sums = survey.usable.reduce("information", _add_up_block, _merge_halves, survey.frame, halves)
-    return in_threads(Edges.total, halves, sums)
 
 
 def _add_up_block(frame: Frame, halves: list[Edges], rows: Rows) -> list[EdgeSum]:

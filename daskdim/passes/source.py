@@ -101,7 +101,8 @@ class Source:
     def windows(self, worth_a_thread: int = 1 << 20, cores: int = CPU_COUNT) -> list[tuple[slice, ...]]:
         """Blocks of a local source: bounded in size, and enough of them to use the `cores`."""
         width = max(self.n_features, NARROWEST)
-        elements = min(BLOCK_ELEMENTS, max(worth_a_thread, -(-self.n_samples * width // cores)))
+        share = int(1.1 * self.n_samples * width / cores) + 1  # with room to round up to whole lines of a grid
+        elements = min(BLOCK_ELEMENTS, max(worth_a_thread, share))
         return list(windows_of(split([(size,) for size in self.shape], max(1, elements // width))))
 
     def transposed(self) -> list[Source]:

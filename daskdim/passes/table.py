@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -20,13 +21,14 @@ from daskdim.passes.source import Source
 class Table:
     """Tasks that each give `Rows`. Every pass reads them anew, unless `reduce_and_keep` holds some in memory.
 
-    `scratch` holds temporary stores, which last as long as the table. `head_start` holds the rows of the
-    first blocks, until the next pass takes them.
+    `scratch` holds temporary stores, which last as long as the table. A large chunk is read once for its
+    `blocks_in_chunk`. `head_start` holds the rows of the first blocks, until the next pass takes them.
     """
 
     blocks: Sequence[Delayed]
     runner: Runner
     scratch: tuple[Any, ...] = ()
+    blocks_in_chunk: int = 1
     head_start: list[Rows] = field(default_factory=list)
 
     @staticmethod
@@ -35,10 +37,12 @@ class Table:
         if runner.local:
             reads = [partial(source.read_rows, window) for source in sources for window in source.windows()]
             return Table([task("read", read) for read in reads], runner)
-        from daskdim.passes.chunked import blocks_of
+        from daskdim.passes.chunked import blocks_of, sample_chunks
 
         parts = [blocks_of(source, runner) for source in sources]
-        return Table([block for blocks, _ in parts for block in blocks], runner, tuple(kept for _, kept in parts))
+        blocks = [block for own, _ in parts for block in own]
+        chunks = sum(math.prod(map(len, sample_chunks(source))) for source in sources)
+        return Table(blocks, runner, tuple(kept for _, kept in parts), -(-len(blocks) // chunks))
 
     @staticmethod
     def holding(parts: Sequence[Rows], progress: bool | None) -> Table:
@@ -81,7 +85,8 @@ class Table:
         """As `reduce`. Also gives the table with about this share of its blocks in memory, where that helps."""
         count = min(len(self.blocks), int(share_kept * len(self.blocks)))
         rest = self._after(count)
-        if self.runner.local or self.runner.client is not None or (rest.blocks and count < CPU_COUNT):
+        too_few = count < CPU_COUNT * self.blocks_in_chunk  # to busy all cores while they alone are read
+        if self.runner.local or self.runner.client is not None or (rest.blocks and too_few):
             return self.reduce(name, kernel, merge, *shared), self
         # The kept blocks go last, so that they do not add to the memory that reading the others takes.
         later = [rest.reduce(name, kernel, merge, *shared)] if rest.blocks else []

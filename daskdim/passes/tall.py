@@ -9,7 +9,7 @@ import numpy as np
 
 from daskdim.kernels.frame import Frame
 from daskdim.kernels.rows import Array, Rows, tiles
-from daskdim.kernels.spectrum import Spectrum, falling_eigh, without_noise
+from daskdim.kernels.spectrum import EPSILON, Spectrum, falling_eigh, without_noise
 from daskdim.kernels.summary import Summariser, Summary
 from daskdim.passes import survey
 from daskdim.passes.source import KEPT_BYTES, Source
@@ -32,7 +32,8 @@ def survey_tall(source: Source, settings: Settings, needs: Needs) -> Survey:
     reader = Summariser(
         settings.scaling.weights > 0, needs.sample_size, settings.seed, cross, settings.missing == "mean"
     )
-    reader = replace(reader, quick=source.n_samples * width >= QUICK_ELEMENTS and not needs.is_chaotic)
+    is_rounded = source.rounding.min() > EPSILON  # integers are exact, and so should their moments be
+    reader = replace(reader, quick=is_rounded and not needs.is_chaotic and source.n_samples * width >= QUICK_ELEMENTS)
     is_reread = source.n_samples > needs.sample_size > 0
     summary, table = _summarise(table, reader, KEPT_BYTES / source.bytes_to_keep if is_reread else 0)
     census = summary.census

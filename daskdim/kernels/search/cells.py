@@ -14,13 +14,12 @@ from functools import cached_property
 import numpy as np
 
 from daskdim.kernels.rows import Array, Rows, Sized, by_column, tiles
-from daskdim.kernels.search.compiled import nearest_centres, read_only, sort_by_cell
+from daskdim.kernels.search.compiled import NO_ROW, nearest_centres, read_only, sort_by_cell
 from daskdim.kernels.search.exact import Neighbours, first_of_copies
 from daskdim.kernels.search.scan import scan_cells
 from daskdim.kernels.search.vectors import HEIGHT, LANES
 from daskdim.kernels.spectrum import Spectrum
 
-NO_ROW = 2**32 - 1
 AUDIT_ROWS = 512  # rows of the sample on which recall is measured; the centres never see them
 CHEAP_WORK = 1.5e10  # multiplications that take a fraction of a second, and so are not worth saving
 
@@ -213,6 +212,6 @@ class CellIndex(Sized):
         return replace(self, cells=replace(self.cells, reach=float(reach))), float(np.mean(needed <= reach))
 
 
-def cell_count(n_rows: int, n_queries: int) -> int:
-    """More cells make each query cheaper and each row dearer."""
-    return int(min(0.6 * np.sqrt(n_rows), 2 * np.sqrt(n_queries)))
+def cell_count(n_rows: int, n_queries: int, k: int) -> int:
+    """More cells make each query cheaper and each row dearer. A query's own must hold well over its k neighbours."""
+    return int(min(0.6 * np.sqrt(n_rows), 2 * np.sqrt(n_queries), n_rows / (8 * k)))

@@ -14,11 +14,17 @@ import numpy as np
 from daskdim.kernels.rows import Array
 from daskdim.kernels.search.vectors import LANES, lowest_products, prefetch
 
+NO_ROW = 2**32 - 1  # in the lower half of a key; its upper half has the bits of a squared distance
 AHEAD = 6  # rows are scattered in memory, so each is asked for this many steps before it is needed
 
 _OPTIONS: Any = {"nogil": True, "fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
 compiled: Any = numba.njit(cache=True, **_OPTIONS)
 inlined: Any = numba.njit(forceinline=True, **_OPTIONS)
+
+
+@inlined
+def distance_in(key: int) -> np.float32:
+    return np.int32(key >> 32).view(np.float32)
 
 
 @compiled
@@ -66,37 +72,48 @@ def merge_lists(distances: Array, targets: Array, more_distances: Array, more_ta
 
 
 @compiled
-def keep_rows(
-    held: Array, held_rows: Array, best: Array, found: Array, indices: Array, rows: Array, origin: Array, scale: Array
-) -> None:
-    """Make each query's slots hold the rows at the positions `best`, taking new ones from `found`.
+def take_in(distances: Array, targets: Array, slots: Array, keys: Array, positions: Array) -> Array:
+    """Merge the shortlists `keys`, of rows at `positions`, into each query's sorted list, in place.
 
-    `held` (q, k) has the positions of `held_rows` (q * k, p), in no order. `found` has the positions of
-    `rows[indices]`, in the order that they have in `best`. A row is held as (row - origin) * scale.
+    A row that gets in takes over the entry in `slots` of one that it pushes out. Gives these pairs (row, slot).
     """
-    moves, count = np.empty((held.size, 2), np.uint64), 0
-    for query in range(len(held)):
-        new, free = 0, 0
-        for rank in range(best.shape[1]):
-            position = best[query, rank]
-            if position < 0 or position != found[query, new]:
-                continue
-            while True:
-                wanted = 0
-                for other in range(best.shape[1]):
-                    wanted += best[query, other] == held[query, free]
-                if wanted == 0 or held[query, free] < 0:
-                    break
-                free += 1
-            held[query, free] = position
-            moves[count, 0], moves[count, 1] = indices[query, new], query * held.shape[1] + free
-            new, free, count = new + 1, free + 1, count + 1
-    for move in range(count):
-        prefetch(rows, moves[min(move + AHEAD, count - 1), 0])
-        prefetch(held_rows, moves[min(move + AHEAD, count - 1), 1])
-        source, slot = moves[move, 0], moves[move, 1]
+    k = distances.shape[1]
+    moves, count = np.empty((distances.size, 2), np.uint32), 0
+
+    def candidate(query: int, rank: int) -> tuple[Any, Any]:
+        key = keys[query, k - 1 - rank]
+        return distance_in(key), positions[key & NO_ROW]
+
+    for query in range(len(keys)):
+        new = 0
+        while new < k and keys[query, k - 1 - new] & NO_ROW != NO_ROW:
+            if candidate(query, new) > (distances[query, k - 1 - new], targets[query, k - 1 - new]):
+                break
+            moves[count + new, 0], moves[count + new, 1] = keys[query, k - 1 - new] & NO_ROW, slots[query, k - 1 - new]
+            new += 1
+        old = k - new - 1
+        for rank in range(new - 1, -1, -1):  # from the far end, where there is room
+            distance, target = candidate(query, rank)
+            while old >= 0 and (distances[query, old], targets[query, old]) > (distance, target):
+                to = old + rank + 1
+                distances[query, to], targets[query, to] = distances[query, old], targets[query, old]
+                slots[query, to] = slots[query, old]
+                old -= 1
+            to = old + rank + 1
+            distances[query, to], targets[query, to], slots[query, to] = distance, target, moves[count + rank, 1]
+        count += new
+    return moves[:count]
+
+
+@compiled
+def copy_rows(rows: Array, origin: Array, scale: Array, moves: Array, out: Array) -> None:
+    """For each of the `moves` (row, slot), set `out[slot]` to the row's coordinates."""
+    for move in range(len(moves)):
+        prefetch(rows, moves[min(move + AHEAD, len(moves) - 1), 0])
+        prefetch(out, moves[min(move + AHEAD, len(moves) - 1), 1])
+        row, slot = moves[move, 0], moves[move, 1]
         for column in range(rows.shape[1]):
-            held_rows[slot, column] = (rows[source, column] - origin[column]) * scale[column]
+            out[slot, column] = (rows[row, column] - origin[column]) * scale[column]
 
 
 def read_only(array: Array) -> Array:

@@ -23,9 +23,6 @@ class Neighbours(Sized):
     def none(count: int, k: int, dtype: np.dtype) -> Neighbours:
         return Neighbours(np.full((count, k), np.inf, dtype), np.full((count, k), -1))
 
-    def take(self, queries: slice) -> Neighbours:
-        return Neighbours(self.distances[queries], self.targets[queries])
-
     def by_position(self, rows: Rows) -> Neighbours:
         """With the targets' positions in the archive in place of their indices in `rows`."""
         return Neighbours(self.distances, np.append(rows.positions, -1)[self.targets])

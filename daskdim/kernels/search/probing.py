@@ -11,7 +11,7 @@ import numpy as np
 
 from daskdim.kernels.rows import Array, Rows, Sized, tiles
 from daskdim.kernels.search.cells import CellIndex, Cells, Lists, Shortlists
-from daskdim.kernels.search.compiled import keep_rows, merge_lists, read_only
+from daskdim.kernels.search.compiled import copy_rows, merge_lists, read_only, take_in
 from daskdim.kernels.search.exact import Neighbours
 
 KEPT_BYTES = 200 * 2**20  # the most memory that `Winners` spends on rows
@@ -40,61 +40,54 @@ class Probes(Sized):
         )
         homes, best = index.search_homes(queries, beyond)
         visits = index.cells.visits(queries.values, homes, best.bounds, at_home=True)
-        if share < 1 / 32:  # tighter bounds repay a search of the sample only over many blocks
+        if share < 1 / 16:  # tighter bounds repay a search of the sample only over many rows
             best = index.scan(queries, visits, Shortlists.within(best.bounds, beyond))
         return Probes(index.cells, queries, visits, best.bounds, k), recall
 
-    def search_in(self, rows: Rows, winners: Winners) -> Neighbours:
-        """The candidates among `rows`, by position."""
+    def search_in(self, rows: Rows, winners: Winners) -> Neighbours | None:
+        """The candidates among `rows`, by position, unless the `winners` take them."""
         index = CellIndex.of(self.cells, rows, self.k)
-        best = Shortlists.within(winners.tighten(self.bounds), self.k)
-        found = index.scan(self.queries, self.visits, best).found()
-        winners.offer(found, index)
-        return found.by_position(index.rows)
+        bounds = np.minimum(self.bounds, winners.best.distances[:, -1]) if winners.is_on else self.bounds
+        best = index.scan(self.queries, self.visits, Shortlists.within(bounds, self.k))
+        if not winners.is_on:
+            return best.found().by_position(index.rows)
+        winners.take(best, index)
+        return None
 
 
 class Winners:
-    """A cache, within one process, of each query's best rows so far.
+    """Each query's `best` neighbours so far, and their coordinates, which all threads of one process share.
 
-    It tightens the bounds of later searches, and spares a pass that would fetch those rows. No result
-    depends on it: a copy that is sent to another process is switched off.
+    It tightens the bounds of later searches, and spares a pass that would fetch those rows. A copy that is
+    sent to another process is switched off, and there the blocks give their candidates to be merged.
     """
 
     def __init__(self, count: int = 0, k: int = 0, width: int = 0) -> None:
-        self._is_on = 0 < 4 * count * k * width <= KEPT_BYTES
-        shape = (count, k) if self._is_on else (0, 0)
-        self._best = Neighbours.none(*shape, np.dtype(np.float32))
-        self._held, self._rows = np.full(shape, -1), np.zeros((*shape, width), np.float32)
+        self.is_on = 0 < 4 * count * k * (width + 4) <= KEPT_BYTES
+        count *= self.is_on
+        self.best = Neighbours.none(count, k, np.dtype(np.float32))
+        self._slots = np.arange(count * k, dtype=np.uint32).reshape(count, k)
+        self._rows = np.zeros((count * k, width), np.float32)
         # Threads that finish their blocks together follow each other through the queries, and do not queue.
-        self._sections = [(span, threading.Lock()) for span in tiles(shape[0], 1, elements=2048)]
+        self._sections = [(span, threading.Lock()) for span in tiles(count, k, elements=1 << 17)]
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return Winners, ()
 
-    def tighten(self, bounds: Array) -> Array:
-        return np.minimum(bounds, self._best.distances[:, -1]) if self._is_on else bounds
-
-    def offer(self, found: Neighbours, index: CellIndex) -> None:
-        """Take in the coordinates of a block's candidates, whose targets are indices into its rows."""
-        if not self._is_on:
-            return
-        located, best = found.by_position(index.rows), self._best
-        source = index.rows.values, np.asarray(index.cells.origin), np.asarray(index.cells.scale)
+    def take(self, found: Shortlists, index: CellIndex) -> None:
+        """Take in a block's candidates."""
+        rows, positions, origin, scale = (
+            read_only(np.asarray(each))
+            for each in (index.rows.values, index.rows.positions, index.cells.origin, index.cells.scale)
+        )
         for span, lock in self._sections:
+            lists = self.best.distances[span], self.best.targets[span], self._slots[span]
             with lock:
-                merged = merge_neighbours([best.take(span), located.take(span)])
-                best.distances[span], best.targets[span] = merged.distances, merged.targets
-                inputs = merged.targets, located.targets[span], found.targets[span], *source
-                keep_rows(self._held[span], self._rows[span].reshape(-1, len(source[1])), *map(read_only, inputs))
+                copy_rows(rows, origin, scale, take_in(*lists, found.keys[span], positions), self._rows)
 
-    def rows_of(self, found: Neighbours) -> tuple[Array, Array] | None:
-        """Rows, and the index (q, k) of each of the neighbours `found` among them, if all are held."""
-        if not (self._is_on and np.array_equal(found.targets, self._best.targets)):
-            return None
-        count, k = self._held.shape
-        slots = np.empty((count, k), int)
-        np.put_along_axis(slots, np.argsort(found.targets, axis=1), np.argsort(self._held, axis=1), axis=1)
-        return self._rows.reshape(count * k, -1), slots + k * np.arange(count)[:, None]
+    def coordinates(self, queries: slice) -> Array:
+        """Those of these queries' neighbours, in the order of `best`, which does not depend on the threads' timing."""
+        return self._rows.take(self._slots[queries].ravel(), axis=0)
 
 
 def merge_neighbours(parts: Sequence[Neighbours]) -> Neighbours:

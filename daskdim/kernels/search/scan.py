@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 
 from daskdim.kernels.rows import Array
-from daskdim.kernels.search.compiled import AHEAD, compiled, inlined
+from daskdim.kernels.search.compiled import AHEAD, compiled, distance_in, inlined
 from daskdim.kernels.search.vectors import HEIGHT, LANES, lowest_bit, near_pairs, prefetch
 
 QUERY_TILE = 32 * LANES
 TILE_WORDS = 1 << 15  # the packed rows that each panel of queries meets while they are in the cache
 FULL_SCALE = 30_000  # the length of a packed vector, so that neither it nor a product overflows
 BATCH = 8  # steps that found a pair. More would delay the tightening of the queries' limits.
+SHORT_LIST = 64  # up to here, passing over a whole list without a branch is faster than bisecting it
 NEVER = 2**63 - 1
 
 
@@ -49,14 +50,24 @@ def _list_pairs(steps: Array, count: int, members: Array, base: int, rows: Array
 
 @inlined
 def _insert(keys: Array, query: Any, key: int) -> None:
-    """Merge a key into a falling list that ends in a sentinel, without a branch."""
-    for slot in range(keys.shape[1] - 1):
-        keys[query, slot] = min(keys[query, slot], max(keys[query, np.uint64(slot) + np.uint64(1)], key))
+    """Merge a key into a falling list that ends in a sentinel, in place of its first."""
+    one, length = np.uint64(1), np.uint64(keys.shape[1] - 1)
+    if length <= SHORT_LIST:
+        for slot in range(length):
+            keys[query, slot] = min(keys[query, slot], max(keys[query, slot + one], key))
+        return
+    place = np.uint64(0)
+    while length > one:
+        half = length >> one
+        place, length = place + half * np.uint64(keys[query, place + half] > key), length - half
+    for slot in range(place):
+        keys[query, slot] = keys[query, slot + one]
+    keys[query, place] = key
 
 
 @inlined
 def _half_bound(keys: Array, query: Any) -> np.float32:
-    return np.float32(0.5) * np.int32(keys[query, 0] >> 32).view(np.float32)
+    return np.float32(0.5) * distance_in(keys[query, 0])
 
 
 @compiled
