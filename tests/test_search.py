@@ -172,13 +172,13 @@ def test_more_probes_ask_while_the_halves_disagree(monkeypatch):
     assert_allclose(grown.information, every.information, atol=0.01 * float(every.information.max()))
 
 
+@pytest.mark.parametrize("queries", ["all", 2000])
 @pytest.mark.parametrize("unit", [1e-25, 1e25])
-def test_units_beyond_the_squares_of_float32(unit):
+def test_units_beyond_the_squares_of_float32(unit, queries):
     plain = table(clustered(11_000, 4)[0].astype("f4"))
     scaled, options = plain * np.float32(unit), {"dims": "sample", "standardize": False}
-    assert_allclose(
-        scaled.dim.fit_projection(**options).components, plain.dim.fit_projection(**options).components, atol=1e-3
-    )
+    large, small = (data.dim.fit_projection(queries=queries, **options).components for data in (scaled, plain))
+    assert_allclose(large, small, atol=1e-3)
     assert_allclose(
         scaled.dim.score(metric="knn", **options) / unit, plain.dim.score(metric="knn", **options), rtol=1e-4
     )

@@ -14,7 +14,7 @@ from daskdim.kernels.search.cells import CellIndex, Cells, Lists, Shortlists
 from daskdim.kernels.search.compiled import copy_rows, merge_lists, read_only, take_in
 from daskdim.kernels.search.exact import Neighbours
 
-KEPT_BYTES = 200 * 2**20  # the most memory that `Winners` spends on rows
+KEPT_BYTES = 1 << 29  # the most that `Winners` spends: enough for the 224 bands of a spectrometer
 
 
 @dataclass(frozen=True, eq=False)
