@@ -64,12 +64,23 @@ def test_a_large_archive_keeps_its_rank_and_scores(monkeypatch, metric, copies):
     assert_allclose(quick.score(data), exact.score(data), rtol=1e-5)
 
 
-def test_float32_sums_over_neighbours_keep_six_digits(monkeypatch):
-    data = table(clustered(12_000, 20)[0].astype("f4"))
-    narrow = data.dim.fit_projection("sample").information
+def narrow_sums_error(monkeypatch, values, **options):
+    narrow = table(values).dim.fit_projection("sample", **options).information
     monkeypatch.setattr(information, "MILD", 0)
-    wide = data.dim.fit_projection("sample").information
-    assert 0 < np.abs(narrow - wide).max() < 1e-6 * wide.max()
+    wide = table(values).dim.fit_projection("sample", **options).information
+    return float(np.abs(narrow - wide).max() / wide.max())
+
+
+def test_float32_sums_over_neighbours_keep_six_digits(monkeypatch):
+    assert 0 < narrow_sums_error(monkeypatch, clustered(12_000, 20)[0].astype("f4")) < 1e-6
+
+
+@pytest.mark.parametrize("estimator", ["robust", "paper"])
+@pytest.mark.parametrize("jitter", [0.1, 0.01, 0.003])
+def test_a_tight_group_far_out_does_not_spoil_the_sums(monkeypatch, rng, estimator, jitter):
+    values = clustered(12_000, 20)[0].astype("f4")
+    values[:25] = 10 + jitter * rng.standard_normal((25, 20))
+    assert narrow_sums_error(monkeypatch, values, estimator=estimator) < 1e-5
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("f8", 1e-10), ("f4", 1e-4)])

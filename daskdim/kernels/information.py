@@ -121,13 +121,15 @@ class Edges(Sized):
         edges, ends = edges[live], ends[live]
         owners = np.arange(len(self.targets)) // (len(self.targets) // len(self.queries))
         # A group's sums cancel as far as it is small beside its distance from the origin. Centre the tiny ones.
-        cancellation = self.closeness.max(axis=1) * np.vecdot(self.queries, self.queries)[owners]
+        nearest = self.closeness.max(axis=1)
+        cancellation = nearest * np.vecdot(self.queries, self.queries)[owners]
         is_tight = (cancellation > 1e7)[edges // self.targets.shape[1]]
+        shares, width = nearest * self.group_weights, rows.shape[1]
+        is_mild = np.vecdot(shares, cancellation) * np.sqrt(width) < MILD * shares.sum()
         # Few edges leave some directions empty, and only float64 keeps their levels tied.
-        is_mild = cancellation.mean() * np.sqrt(rows.shape[1]) < MILD and self.targets.size > 100 * rows.shape[1]
-        precision = rows.dtype if is_mild else np.dtype(float)
+        precision = rows.dtype if is_mild and self.targets.size > 100 * width else np.dtype(float)
         sums, tight = [self._sum(rows, edges[~is_tight], ends[~is_tight], precision)], np.flatnonzero(is_tight)
-        for tile in tiles(len(tight), rows.shape[1], elements=1 << 22):
+        for tile in tiles(len(tight), width, elements=1 << 22):
             own = edges[tight[tile]]
             steps = rows[ends[tight[tile]]] - self.queries[owners[own // self.targets.shape[1]]].astype(float)
             sums.append(self._sum(steps, own, np.arange(len(own)), steps.dtype))
