@@ -20,7 +20,7 @@ from daskdim.kernels.spectrum import Spectrum, falling_eigh
 
 Estimator = Literal["robust", "paper"]
 
-MILD = 300  # with less cancellation than this, times the root of the width, float32 keeps six digits of the estimate
+MILD = 300  # with less cancellation than this, times the root of the width, float32 keeps five digits or more
 
 
 def default_neighbours(n_rows: int, n_features: int, estimator: Estimator) -> int:
@@ -120,20 +120,28 @@ class Edges(Sized):
         live = self.closeness.ravel()[edges] > 0
         edges, ends = edges[live], ends[live]
         owners = np.arange(len(self.targets)) // (len(self.targets) // len(self.queries))
-        # A group's sums cancel as far as it is small beside its distance from the origin. Centre the tiny ones.
-        nearest = self.closeness.max(axis=1)
-        cancellation = nearest * np.vecdot(self.queries, self.queries)[owners]
-        is_tight = (cancellation > 1e7)[edges // self.targets.shape[1]]
-        shares, width = nearest * self.group_weights, rows.shape[1]
-        is_mild = np.vecdot(shares, cancellation) * np.sqrt(width) < MILD * shares.sum()
-        # Few edges leave some directions empty, and only float64 keeps their levels tied.
-        precision = rows.dtype if is_mild and self.targets.size > 100 * width else np.dtype(float)
+        precision, is_tight = self._precision(rows, owners)
+        is_tight, width = is_tight[edges // self.targets.shape[1]], rows.shape[1]
         sums, tight = [self._sum(rows, edges[~is_tight], ends[~is_tight], precision)], np.flatnonzero(is_tight)
         for tile in tiles(len(tight), width, elements=1 << 22):
             own = edges[tight[tile]]
             steps = rows[ends[tight[tile]]] - self.queries[owners[own // self.targets.shape[1]]].astype(float)
             sums.append(self._sum(steps, own, np.arange(len(own)), steps.dtype))
         return EdgeSum.merge(sums)
+
+    def _precision(self, rows: Array, owners: Array) -> tuple[np.dtype, Array]:
+        """The type to multiply in, and the groups that are too tight for it and must be centred first.
+
+        A group's sums cancel as far as it is small beside its distance from the origin.
+        """
+        nearest, width = self.closeness.max(axis=1), rows.shape[1]
+        cancellation = nearest * np.vecdot(self.queries, self.queries)[owners]
+        shares, mild = nearest * self.group_weights, MILD / np.sqrt(width)
+        # Few edges leave some directions empty, and only float64 keeps their levels tied.
+        is_dense = self.targets.size > 100 * width
+        if rows.dtype == np.float32 and is_dense and np.vecdot(shares, cancellation) < mild * shares.sum():
+            return rows.dtype, cancellation > 4 * mild
+        return np.dtype(float), cancellation > 1e7
 
     def _sum(self, rows: Array, edges: Array, ends: Array, precision: np.dtype) -> EdgeSum:
         from scipy.sparse import csc_array
