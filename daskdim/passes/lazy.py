@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import dask
@@ -37,7 +38,6 @@ def apply_lazily(name: str, source: Source, row_map: RowMap) -> da.Array:
             (*axes, *new_axes),
             *(model, None, *(item for pair in inputs for item in pair)),
             new_axes=new_axes,
-            concatenate=True,
             align_arrays=False,
             name=new_key(name),
             meta=np.empty((0,) * (len(axes) + len(new_axes)), row_map.dtype),
@@ -45,7 +45,7 @@ def apply_lazily(name: str, source: Source, row_map: RowMap) -> da.Array:
 
     def by_block(method: Callable[[RowMap, Array], Array], arrays: Sequence[da.Array], dtype: Any) -> da.Array:
         inputs = [(whole_rows(array, chunks), (*axes, len(axes) + index)) for index, array in enumerate(arrays)]
-        return mapped(_BlockMap(method, len(axes), dtype), inputs)
+        return mapped(partial(_on_only_chunks, _BlockMap(method, len(axes), dtype)), inputs)
 
     scattered = any(is_scattered(array, chunks) for array in source.arrays)
     if scattered and row_map.frame.basis is not None:
@@ -56,6 +56,11 @@ def apply_lazily(name: str, source: Source, row_map: RowMap) -> da.Array:
         indices = [(da.arange(size, chunks=(slabs[axis],)), (axis,)) for axis, size in enumerate(source.shape)]
         return mapped(_SlabMap(source), indices).rechunk((*chunks, *row_map.shape))
     return by_block(RowMap.__call__, source.arrays, source.dtype)
+
+
+def _on_only_chunks(function: Callable[..., Array], row_map: RowMap, *along_features: list[Array]) -> Array:
+    """Each array has one chunk along its features. Asked to concatenate those, Dask would copy it."""
+    return function(row_map, *(chunk for (chunk,) in along_features))
 
 
 @dataclass(frozen=True)
