@@ -37,8 +37,11 @@ def sum_with_probes(survey: Survey, plan: Plan) -> tuple[InformationSum, dict[st
     halves: list[list[InformationSum]] = [[], []]
     while True:
         asking = pool.take(slice(asked, plan.queries))
-        found, winners, recall = _search(survey, plan, cells, asking)
         queries = survey.frame.encode_rows(asking, plan.precision)
+        if cells is None:
+            found, winners, recall = _find_exactly(survey, plan, queries), None, 1.0
+        else:
+            found, winners, recall = _find_in_cells(survey, plan, cells, asking)
         floor = floor or distance_floor(found.distances[:, -1], survey.spectrum.trace)
         for half, total in zip(halves, _add_up(survey, plan, queries, found, winners, floor)):
             half.append(total)
@@ -57,19 +60,19 @@ def _draw_usable(choose: Callable[[Sequence[Rows]], Rows], frame: Frame, rows: R
     return choose([rows.take(np.isin(rows.positions, frame.encode_rows(rows, np.float32).positions))])
 
 
-def _search(survey: Survey, plan: Plan, cells: Cells | None, asking: Rows) -> tuple[Neighbours, Winners | None, float]:
+def _find_exactly(survey: Survey, plan: Plan, queries: Rows) -> Neighbours:
+    return survey.usable.reduce("neighbours", partial(_search_exactly, plan.k), merge_neighbours, survey.frame, queries)
+
+
+def _find_in_cells(survey: Survey, plan: Plan, cells: Cells, asking: Rows) -> tuple[Neighbours, Winners | None, float]:
     """One pass for the neighbours of the rows `asking`. Also gives the winners, if they hold all, and the recall."""
-    reduce: Any = partial(survey.usable.reduce, "neighbours")
-    if cells is None:
-        queries = survey.frame.encode_rows(asking, float)
-        return reduce(partial(_search_exactly, plan.k), merge_neighbours, survey.frame, queries), None, 1.0
     frame, origin, scale = survey.frame.postponed(asking.values.dtype)
     sample, queries = (frame.encode_rows(rows, np.float32) for rows in (survey.sample, asking))
     cells = replace(cells, origin=origin, scale=scale)
     # After a product on all cores, the threads of BLAS would spin on them through the start of the pass.
     probes, recall = on_one_core(Probes.of, cells, sample, queries, plan.k, survey.n_rows, RECALL)
     winners = Winners(len(queries), plan.k, frame.width)
-    elsewhere = reduce(_search_cells, _merge_given, frame, probes, winners)
+    elsewhere = survey.usable.reduce("neighbours", _search_cells, _merge_given, frame, probes, winners)
     if elsewhere is None:
         return winners.best, winners, recall
     # Blocks that were kept in memory are searched here, whatever the scheduler.

@@ -29,11 +29,15 @@ def survey_tall(source: Source, settings: Settings, needs: Needs) -> Survey:
         f"A fit of {source.n_samples:,} samples with {width:,} features",
         "Select or coarsen the features.",
     )
-    reader = Summariser(
-        settings.scaling.weights > 0, needs.sample_size, settings.seed, cross, settings.missing == "mean"
-    )
     is_rounded = source.rounding.min() > EPSILON  # integers are exact, and so should their moments be
-    reader = replace(reader, quick=is_rounded and not needs.is_chaotic and source.n_samples * width >= QUICK_ELEMENTS)
+    reader = Summariser(
+        settings.scaling.weights > 0,
+        needs.sample_size,
+        settings.seed,
+        cross,
+        with_totals=settings.missing == "mean",
+        quick=is_rounded and not needs.is_chaotic and source.n_samples * width >= QUICK_ELEMENTS,
+    )
     is_reread = source.n_samples > needs.sample_size > 0
     summary, table = _summarise(table, reader, KEPT_BYTES / source.bytes_to_keep if is_reread else 0)
     census = summary.census

@@ -33,7 +33,7 @@ class Lists(Sized):
 
     @staticmethod
     def of(cells: Array, entries: Array, count: int) -> Lists:
-        return Lists(*sort_by_cell(cells.astype(np.int32), entries.astype(np.int32), count))
+        return Lists(*sort_by_cell(cells.astype(np.int32, copy=False), entries.astype(np.int32), count))
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,6 +140,7 @@ class Cells(Sized):
 
     @cached_property
     def _inverse_gaps(self) -> Array:
+        # For the usual few hundred cells, importing `cdist` would take longer than this.
         gaps = np.array([np.linalg.norm(self.centres - centre, axis=1) for centre in self.centres])
         return np.divide(1, gaps, out=np.zeros_like(gaps), where=gaps > 1e-30).astype(np.float32)
 
