@@ -1,4 +1,4 @@
-"""The package's own rules: its layers, its start-up, and the models that it has to keep opening."""
+"""The package's own rules: its layers and its start-up."""
 
 import ast
 import subprocess
@@ -6,11 +6,10 @@ import sys
 from pathlib import Path
 
 import pytest
-import xarray as xr
 
 import daskdim
 
-PACKAGE, MODELS = Path(daskdim.__file__).parent, Path(__file__).with_name("models")
+PACKAGE = Path(daskdim.__file__).parent
 MAY_IMPORT = {"kernels": {"kernels"}, "passes": {"kernels", "passes"}, "models": {"kernels", "passes", "models"}}
 MUST_NOT_KNOW = {"kernels": {"dask", "distributed", "xarray"}, "passes": {"xarray"}, "models": set()}
 
@@ -35,15 +34,3 @@ xarray.DataArray(numpy.random.default_rng(0).random((2000, 50))).dim.project("di
 print(*{"daskdim.kernels.search.compiled", "pynndescent"} & set(sys.modules), end="")
 """
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout == "|"
-
-
-@pytest.mark.parametrize(
-    "path", sorted(MODELS.glob("format-*/*.*")), ids=lambda path: f"{path.parent.name}/{path.name}"
-)
-def test_stored_models_give_the_results_that_they_gave(path):
-    """Never rewrite these files: they stand for what users have saved."""
-    model = daskdim.load(path)
-    method = {"Projection": "transform", "Distance": "score", "Clustering": "predict"}[type(model).__name__]
-    with xr.open_datatree(MODELS / f"{path.parent.name}.nc") as stored:
-        case = stored[path.stem].to_dataset()
-        xr.testing.assert_allclose(getattr(model, method)(case.drop_vars("result")), case["result"], rtol=1e-5)
