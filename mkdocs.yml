@@ -20,8 +20,15 @@ nav:
       - Dask clusters: dask-clusters.md
       - Streams: streams.md
   - Background:
-      - Method: method.md
-      - Evidence: evidence.md
+      - Method:
+          - method.md
+          - Projections: method-projections.md
+          - Neighbour search: method-search.md
+          - Distances: method-distances.md
+      - Evidence:
+          - evidence.md
+          - Projections: evidence-projections.md
+          - Distances: evidence-distances.md
       - Speed: speed.md
       - Limits: limits.md
       - Architecture: architecture.md

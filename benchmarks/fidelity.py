@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 
 import daskdim
-from daskdim.kernels.information import overlap
+from daskdim.projection.nndim.information import overlap
 
 PLANS = [{}] + [
     {"queries": queries, "neighbors": search} for search in ("cells", "pynndescent") for queries in (16_384, "all")

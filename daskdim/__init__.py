@@ -3,16 +3,16 @@
 Importing the package registers the `.dim` accessor on xarray's Dataset and DataArray.
 """
 
-from daskdim.accessor import DimAccessor
-from daskdim.models.clustering import Clustering, fit_clusters
-from daskdim.models.distance import Distance
-from daskdim.models.distance_fit import fit_distance
-from daskdim.models.fitting import FitOptions
-from daskdim.models.loading import load
-from daskdim.models.projection import Projection, fit_projection
-from daskdim.streams.chunks import stream
-from daskdim.streams.following import Followed, follow
-from daskdim.verbs import cluster, outliers, project, score
+from daskdim.api import DimAccessor, load
+from daskdim.clustering.fit import cluster, fit_clusters
+from daskdim.clustering.model import Clustering
+from daskdim.distance.fit import fit_distance, outliers, score
+from daskdim.distance.model import Distance
+from daskdim.model.fitting import FitOptions
+from daskdim.projection.fit import fit_projection, project
+from daskdim.projection.model import Projection
+from daskdim.streams.follow import Followed, follow
+from daskdim.streams.stream import stream
 
 __version__ = "0.1.0"
 

@@ -11,17 +11,17 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Cluster
 from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from daskdim.kernels.cluster_shapes import ClusterScaling
-from daskdim.kernels.gaps import FEWEST_ROWS
-from daskdim.kernels.information import Estimator
-from daskdim.kernels.rows import Array
-from daskdim.kernels.weights import Order, QuadraticMetric
-from daskdim.models import arguments
-from daskdim.models.clustering import fit_clusters
-from daskdim.models.distance_fit import fit_distance
-from daskdim.models.metrics import MetricName
-from daskdim.models.projection import Method, fit_projection
-from daskdim.passes.plan import Queries, Search
+from daskdim.clustering.fit import fit_clusters
+from daskdim.clustering.shapes import ClusterScaling
+from daskdim.core import arguments
+from daskdim.core.axis_weights import Order, QuadraticMetric
+from daskdim.core.rows import Array
+from daskdim.distance.fit import fit_distance
+from daskdim.distance.metrics import MetricName
+from daskdim.projection.fit import Method, fit_projection
+from daskdim.projection.nndim.information import Estimator
+from daskdim.projection.nndim.plan import Queries, Search
+from daskdim.survey.gaps import FEWEST_ROWS
 
 __all__ = ["Clusterer", "OutlierDetector", "Projector"]
 
@@ -53,7 +53,7 @@ class Projector(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _TableEstimat
     Attributes:
         model_ (Projection): The fitted model.
         components_ (ndarray): The loadings (n_components, n_features) on the standardised features.
-        eigenvalues_ (ndarray): One for every direction of the data, in falling order.
+        eigenvalues_ (ndarray): One for every direction of the data, in descending order.
         n_components_ (int): The number of components.
     """
 

@@ -130,7 +130,7 @@ def test_an_output_is_replaced_only_if_asked_and_only_by_a_whole_one(run, output
     run(f"score in.zarr {output} -d time,x")
     assert "--overwrite" in run(f"project in.zarr {output} -d time,x", 1).err
     with monkeypatch.context() as patch:
-        patch.setattr("daskdim.kernels.frame.RowMap.__call__", lambda *_: 1 / 0)
+        patch.setattr("daskdim.core.standardiser.RowMap.__call__", lambda *_: 1 / 0)
         assert "ZeroDivisionError" in run(f"project in.zarr {output} -d time,x --overwrite", 1).err
     assert_written(output, daskdim.score(DATA, DIMS))
     run(f"project in.zarr {output} -d time,x --overwrite")

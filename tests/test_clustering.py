@@ -16,13 +16,13 @@ from sklearn.metrics import adjusted_rand_score
 from support import CountedReads, table
 
 import daskdim
-from daskdim.kernels.cluster_shapes import Shaper
-from daskdim.kernels.kmeans import KMeans as KMeansIteration
-from daskdim.kernels.kmeans import Run
-from daskdim.kernels.partition import Cluster, Partition
-from daskdim.kernels.rows import Rows
-from daskdim.passes import survey, tall
-from daskdim.passes.clustering import Recipe
+from daskdim.clustering.kmeans import KMeans as KMeansIteration
+from daskdim.clustering.kmeans import Run
+from daskdim.clustering.partition import Cluster, Partition
+from daskdim.clustering.passes import ClusterOptions
+from daskdim.clustering.shapes import Shaper
+from daskdim.core.rows import Rows
+from daskdim.survey import survey, tall
 
 METRICS = ["simplicial", "minimal_variance", "mahalanobis", "euclidean"]
 SCALINGS = ["volume", "paper"]
@@ -48,7 +48,7 @@ def labels_of(model, values):
 @pytest.fixture
 def small_sample(monkeypatch):
     """Makes a few hundred rows an archive that is larger than its sample."""
-    monkeypatch.setattr(Recipe, "sample_size", lambda *_: 100)
+    monkeypatch.setattr(ClusterOptions, "sample_size", lambda *_: 100)
 
 
 def literal_matrix(covariance, metric, order):
@@ -132,7 +132,7 @@ def test_any_chunking_gives_the_same_clusters(seed, rows, columns, metric, whole
     values = blobs(300, seed=seed, gap=1)[0]
     values = (values.round() if whole_numbers else values).astype(np.float32)  # whole numbers have many ties
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Recipe, "sample_size", lambda *_: 100)
+        patch.setattr(ClusterOptions, "sample_size", lambda *_: 100)
         plain, chunked = (fit(values, 3, each, metric=metric, max_iter=3, n_init=2) for each in (None, (rows, columns)))
     np.testing.assert_array_equal(chunked.predict(table(values, (rows, columns))), labels_of(plain, values))
     np.testing.assert_allclose(chunked.centers, plain.centers, atol=1e-6)

@@ -12,7 +12,7 @@ from sklearn.neighbors import NearestNeighbors
 from support import CountedReads, clustered, table
 
 import daskdim
-from daskdim.kernels import tail
+from daskdim.distance import tail
 
 SETTINGS = [
     {},

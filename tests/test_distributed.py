@@ -20,10 +20,10 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import daskdim
 from benchmarks.meters import local_cluster, metered
-from daskdim.models.distance import Distance
-from daskdim.passes.execution import new_key, on_one_core
-from daskdim.passes.source import Source
-from daskdim.passes.table import Table
+from daskdim.blocks.blocks import Blocks
+from daskdim.blocks.execution import new_key, on_one_core
+from daskdim.blocks.source import Source
+from daskdim.distance.model import Distance
 
 TIMEOUT = 120
 SAMPLE_ROWS = 32_768  # with no more rows than this, the passes after the first run on the sample, in the client
@@ -180,7 +180,7 @@ def allow_blas_threads(count):
 def test_tasks_hold_blas_to_one_thread_and_give_the_rest_back(client):
     client.run(allow_blas_threads, 2)  # as on a worker that no Nanny started
     try:
-        rows = Table.of([Source.of(TALL.data)], False)
+        rows = Blocks.of([Source.of(TALL.data)], False)
         assert rows.reduce("threads", blas_threads, max) == 1
         assert set(client.run(blas_threads).values()) == {2}
     finally:

@@ -15,8 +15,8 @@ from zarr.storage import LocalStore
 
 import daskdim
 from daskdim import Followed
-from daskdim.models.places import Place
-from daskdim.streams.results import sole_writer
+from daskdim.io.locations import Location
+from daskdim.streams.output import sole_writer
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "error:.*steps of.*wait")
 
@@ -269,7 +269,7 @@ def test_followers_killed_in_turn_end_with_the_undisturbed_result(feed, tmp_path
 
 def test_batches_are_bounded(feed, monkeypatch):
     feed.append(9)
-    monkeypatch.setattr("daskdim.streams.growing.BATCH_BYTES", 100)
+    monkeypatch.setattr("daskdim.streams.snapshot.BATCH_BYTES", 100)
     lengths, consolidate = [], zarr.consolidate_metadata
     monkeypatch.setattr(zarr, "consolidate_metadata", lambda *a, **k: lengths.append(consolidate(*a, **k)["time"].size))
     feed.follow()
@@ -294,7 +294,7 @@ def test_another_model_method_or_source_is_refused(feed, tmp_path):
 
 
 def test_a_second_follower_is_refused(feed):
-    with sole_writer(Place.of(feed.output)), pytest.raises(RuntimeError, match="Another follower"):
+    with sole_writer(Location.of(feed.output)), pytest.raises(RuntimeError, match="Another follower"):
         feed.follow()
     assert feed.follow().total == 3
 

@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose
 from support import CountedReads, clustered, table
 
 import daskdim
-from daskdim.models import samples, storable
-from daskdim.passes import source
+from daskdim.blocks import source
+from daskdim.labelled import samples
 
 
 @pytest.fixture
@@ -248,7 +248,7 @@ def test_bands_as_samples_warn(rng):
 def test_bad_arguments_are_refused_before_any_reading(fit, options, error, words):
     reads = CountedReads(clustered(50, 4)[0], (10, 4))
     with pytest.raises(error, match=words):
-        getattr(daskdim, fit)(reads.array, **{"dims": "sample"} | options)
+        getattr(reads.array.dim, fit)(**{"dims": "sample"} | options)
     assert reads.most == 0
 
 
@@ -330,7 +330,7 @@ def test_unusual_labels_come_back_as_they_were(tmp_path, labels):
 @pytest.mark.parametrize("chunks", [(31, 29, 31), (6, 40, 40, 5)])
 @pytest.mark.parametrize("most", [10_000, 10])
 def test_uneven_chunks_can_be_written(tmp_path, monkeypatch, chunks, most):
-    monkeypatch.setattr(storable, "MOST_STORED_CHUNKS", most)
+    monkeypatch.setattr("daskdim.labelled.results.MOST_STORED_CHUNKS", most)
     data = table(clustered(91, 3)[0], (chunks, 3)).assign_coords(height=("sample", da.arange(91, chunks=50)))
     results = data.dim.outliers("sample"), data.dim.fit_distance("sample").contributions(data).to_dataset(name="x")
     for number, result in enumerate(results):

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from support import clustered, table
 
-from daskdim.kernels import information
-from daskdim.kernels.moments import Moments
-from daskdim.passes import tall
+from daskdim.core.moments import Moments
+from daskdim.projection.nndim import information
+from daskdim.survey import tall
 
 KINDS = {
     "normal": lambda rng, shape: rng.standard_normal(shape) + rng.standard_normal((shape[0], 1)),

@@ -11,7 +11,7 @@ from sklearn import datasets, decomposition
 from support import CountedReads, clustered, overlap, table
 
 import daskdim
-from daskdim.passes import tall
+from daskdim.survey import tall
 
 
 @pytest.mark.parametrize("chunks", [None, (37, 5)])

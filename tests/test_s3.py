@@ -21,8 +21,8 @@ from support import clustered, table
 import daskdim
 from benchmarks.meters import local_cluster
 from daskdim.cli.main import main
-from daskdim.models.files import write_dataset
-from daskdim.models.places import Place
+from daskdim.io.datasets import write_dataset
+from daskdim.io.locations import Location
 
 pytestmark = pytest.mark.skipif(shutil.which("weed") is None, reason="SeaweedFS (`weed`) is not on PATH")
 
@@ -70,7 +70,7 @@ def options(tmp_path_factory):
 
 
 def wait_until_writable(server, port, options, log):
-    fs, deadline = Place.of("s3://bucket", options).fs, time.monotonic() + 180
+    fs, deadline = Location.of("s3://bucket", options).fs, time.monotonic() + 180
     while server.poll() is None and time.monotonic() < deadline:
         with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
             fs.makedirs("bucket", exist_ok=True)
@@ -86,7 +86,7 @@ def folder():
 
 
 def contents(folder, options):
-    place = Place.of(folder, options)
+    place = Location.of(folder, options)
     return place.fs.cat(place.fs.find(place.path))
 
 
@@ -98,7 +98,7 @@ def run(options, *arguments):
 
 def test_a_cluster_fits_and_writes_between_stores(folder, options):
     DATA.chunk(sample=250).to_zarr(f"{folder}/archive.zarr", storage_options=options, zarr_format=2)
-    write_dataset(DATA, Place.of(f"{folder}/archive.nc", options))
+    write_dataset(DATA, Location.of(f"{folder}/archive.nc", options))
     with local_cluster(2) as cluster, Client(cluster):
         archive = xr.open_zarr(f"{folder}/archive.zarr", storage_options=options)
         daskdim.fit_distance(archive, "sample").save(f"{folder}/model.zarr", options)
@@ -118,7 +118,7 @@ def test_a_model_is_replaced_and_its_neighbours_are_not(folder, options, name):
     NEW.save(f"{folder}/[a]{name}", options)
     assert daskdim.load(f"{folder}/a{name}", options).n_components == 1
     xr.testing.assert_identical(daskdim.load(f"{folder}/[a]{name}", options).transform(DATA), NEW.transform(DATA))
-    assert {key.split("/")[2] for key in Place.of(folder, options).fs.find(folder)} == {f"a{name}", f"[a]{name}"}
+    assert {key.split("/")[2] for key in Location.of(folder, options).fs.find(folder)} == {f"a{name}", f"[a]{name}"}
 
 
 @pytest.mark.parametrize(("step", "lasting"), [(1, True), (4, False), (7, True), (13, True)])
@@ -126,7 +126,7 @@ def test_an_interrupted_save_leaves_a_whole_model(folder, options, step, lasting
     """The steps move the earlier model away (0 to 5), move the new one in (6 to 11), and remove the earlier one."""
     path = f"{folder}/model.zarr"
     OLD.save(path, options)
-    with crashes(Place.of(path, options), step, lasting=lasting) as crash:
+    with crashes(Location.of(path, options), step, lasting=lasting) as crash:
         NEW.save(path, options)
     assert crash.happened
     assert daskdim.load(path, options).n_components == (1 if step < 9 else 2)
@@ -139,7 +139,7 @@ def test_an_interrupted_output_does_not_open_and_does_not_block_a_rerun(folder, 
     for step in range(3):
         output = f"{folder}/scores-{step}.zarr"
         arguments = ["score", str(tmp_path / "archive.nc"), output, "--dims", "sample"]
-        with crashes(Place.of(output, options), step, lasting=True):
+        with crashes(Location.of(output, options), step, lasting=True):
             assert run(options, *arguments) == 1
         with pytest.raises(FileNotFoundError):
             xr.open_zarr(output, storage_options=options)

@@ -7,11 +7,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.neighbors import NearestNeighbors
 from support import CountedReads, clustered, overlap, table
 
-from daskdim.kernels.rows import Rows, draw
-from daskdim.kernels.search import probing
-from daskdim.kernels.search.cells import CellIndex, Cells, Lists
-from daskdim.kernels.search.exact import ExactIndex
-from daskdim.passes import tall
+from daskdim.core.rows import Rows, draw
+from daskdim.neighbours import probing
+from daskdim.neighbours.cells import CellIndex, Cells, Lists
+from daskdim.neighbours.exact import ExactIndex
+from daskdim.survey import tall
 
 
 def numbered(values):
@@ -92,7 +92,7 @@ def test_kept_rows_give_the_same_sums_as_another_pass(monkeypatch, estimator):
     values[::7] = np.nan
     options = {"dims": "sample", "estimator": estimator, "queries": 2000}
     kept = table(values, (7000, 10)).dim.fit_projection(**options)
-    monkeypatch.setattr(probing, "KEPT_BYTES", 0)
+    monkeypatch.setattr(probing, "NEIGHBOUR_BYTES", 0)
     with dask.config.set(scheduler="synchronous"):
         fetched = table(values, (11_000, 3)).dim.fit_projection(**options)
     assert_allclose(fetched.information, kept.information, atol=1e-4)
@@ -104,7 +104,7 @@ def test_keeping_a_part_of_the_archive_changes_nothing(monkeypatch, scheduler, o
     data = table(clustered(40_000, 8)[0].astype("f4"), (2500, 8))
     whole = data.dim.fit_projection("sample", **options)
     monkeypatch.setattr(tall, "KEPT_BYTES", data.nbytes // 2)
-    monkeypatch.setattr("daskdim.passes.table.CPU_COUNT", 2)
+    monkeypatch.setattr("daskdim.blocks.blocks.CPU_COUNT", 2)
     with dask.config.set(scheduler=scheduler, num_workers=1):
         assert_allclose(data.dim.fit_projection("sample", **options).information, whole.information, atol=1e-4)
 
@@ -115,7 +115,7 @@ def test_kept_blocks_are_read_once(monkeypatch, options, rounded):
     values = clustered(40_000, 6)[0]
     reads = CountedReads(np.round(values) if rounded else values, (2500, 6))
     monkeypatch.setattr(tall, "KEPT_BYTES", 40_000 * 8 * 4)  # half the rows, with their positions
-    monkeypatch.setattr("daskdim.passes.table.CPU_COUNT", 2)
+    monkeypatch.setattr("daskdim.blocks.blocks.CPU_COUNT", 2)
     model = reads.array.dim.fit_projection("sample", **options)
     assert bool(model.report["features_dithered"]) == rounded
     assert sorted(reads.counts.values()) == [1] * 8 + [2] * 8
@@ -162,7 +162,7 @@ def test_one_bimodal_direction_among_three_leads(seed):
 
 
 def test_more_probes_ask_while_the_halves_disagree(monkeypatch):
-    from daskdim.passes import probes
+    from daskdim.projection.nndim import probes
 
     monkeypatch.setattr(probes, "AGREEMENT", 2)
     data = table(clustered(70_000, 6)[0], (20_000, 6))

@@ -8,7 +8,7 @@ from interruptions import Crash, crashes
 from support import clustered, table
 
 import daskdim
-from daskdim.models.places import Place, without_credentials
+from daskdim.io.locations import Location, without_credentials
 
 DATA = table(clustered(60, 3)[0])
 OLD, NEW = (daskdim.fit_projection(DATA, "sample", n_components=count, method="pca") for count in (1, 2))
@@ -18,11 +18,11 @@ OLD, NEW = (daskdim.fit_projection(DATA, "sample", n_components=count, method="p
 def folder(request, tmp_path):
     yield request.param + str(tmp_path)
     if request.param:
-        Place.of(request.param + str(tmp_path)).remove()
+        Location.of(request.param + str(tmp_path)).remove()
 
 
 def entries(folder):
-    place = Place.of(folder)
+    place = Location.of(folder)
     return sorted(name.rpartition("/")[2] for name in place.fs.ls(place.path, detail=False))
 
 
@@ -40,7 +40,7 @@ def test_a_save_that_stops_at_any_step_leaves_a_whole_model(folder, name, lastin
     path, found = f"{folder}/{name}", set()
     OLD.save(path)
     for step in itertools.count():
-        with crashes(Place.of(path), step, lasting=lasting) as crash:
+        with crashes(Location.of(path), step, lasting=lasting) as crash:
             NEW.save(path)
         found.add(daskdim.load(path).n_components)
         if not crash.happened:
@@ -53,7 +53,7 @@ def test_a_save_that_stops_at_any_step_leaves_a_whole_model(folder, name, lastin
 def test_a_first_save_that_is_killed_does_not_block_the_next(folder):
     for step in itertools.count():
         path = f"{folder}/model-{step}.zarr"
-        with crashes(Place.of(path), step, lasting=True) as crash:
+        with crashes(Location.of(path), step, lasting=True) as crash:
             OLD.save(path)
         if not crash.happened:
             break
@@ -78,7 +78,7 @@ def test_a_failed_write_leaves_the_earlier_model_alone(folder, monkeypatch):
 
 @pytest.mark.parametrize("occupied", ["model.zarr/notes.txt", "model.zarr.previous/notes.txt"])
 def test_other_data_is_never_replaced(folder, occupied):
-    notes = Place.of(f"{folder}/{occupied}")
+    notes = Location.of(f"{folder}/{occupied}")
     notes.make_parent()
     notes.fs.pipe_file(notes.path, b"mine")
     with pytest.raises(FileExistsError, match="not a daskdim model"):
@@ -88,7 +88,7 @@ def test_other_data_is_never_replaced(folder, occupied):
 
 def test_a_lost_chunk_is_noticed(folder):
     NEW.save(f"{folder}/model.zarr")
-    place = Place.of(f"{folder}/model.zarr")
+    place = Location.of(f"{folder}/model.zarr")
     place.fs.rm_file(f"{place.path}/eigenvalues/0")
     with pytest.raises(ValueError, match="damaged"):
         daskdim.load(f"{folder}/model.zarr")
@@ -103,7 +103,7 @@ def test_a_link_to_a_model_stays_a_link(tmp_path):
 
 def test_credentials_are_not_shown():
     assert without_credentials("at ftp://me:a/b@c@host/x.nc?key=1, see") == "at ftp://host/x.nc see"
-    place = Place.of("memory://me:hunter2@host/model.zarr", {"secret": "hunter2"})
+    place = Location.of("memory://me:hunter2@host/model.zarr", {"secret": "hunter2"})
     assert "hunter2" not in f"{place} {place!r}"
     with pytest.raises(FileNotFoundError, match="no model at memory://host/model.zarr"):
         daskdim.load(place.url)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 
-from daskdim.kernels.weights import metric_weights
+from daskdim.core.axis_weights import metric_weights
 
 
 @pytest.mark.parametrize("case", literal.REFERENCE["weights"], ids=lambda case: f"{case['name']}-{case['order']}")

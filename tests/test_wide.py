@@ -6,7 +6,8 @@ from sklearn.decomposition import PCA
 from support import overlap, table
 
 import daskdim
-from daskdim.passes import chunked, lazy, survey
+from daskdim.blocks import chunked, lazy
+from daskdim.survey import survey
 
 
 def field(seed, steps=30):

@@ -28,7 +28,7 @@ import numpy as np
 import xarray as xr
 
 import daskdim
-from daskdim.passes.execution import active_client
+from daskdim.blocks.execution import active_client
 
 Timed = Callable[[], Any]
 COMPONENTS = CLUSTERS = 8

@@ -14,8 +14,8 @@ from typer import Argument, BadParameter, Option
 import daskdim
 from daskdim.cli.job import Job, StorageOptions, open_input
 from daskdim.cli.options import ClusterFit, DistanceFit, Fit, ProjectionFit, given, with_groups
-from daskdim.models.places import Place
-from daskdim.models.storage import is_model, refuse_other_data
+from daskdim.io.locations import Location
+from daskdim.io.model_files import is_model, refuse_other_data
 from daskdim.streams.methods import MethodName, as_dataset, has_time_features, stored_method_name
 
 _PLAIN: dict[str, Any] = {
@@ -139,7 +139,7 @@ def info(
     storage_options: StorageOptions = None,
 ) -> None:
     """Describe a saved model and its fit, or the variables of an archive."""
-    with open_input(Place.of(path, storage_options), times=False) as data:
+    with open_input(Location.of(path, storage_options), times=False) as data:
         facts, text = data.to_dict(data=False), repr(data)
     if is_model(data):
         model = daskdim.load(path, storage_options)

@@ -13,9 +13,9 @@ import xarray as xr
 from dask.system import CPU_COUNT
 from typer import BadParameter, Option
 
-from daskdim.models.files import open_dataset, portable, write_dataset
-from daskdim.models.places import NETCDF_ENDINGS, Place
-from daskdim.passes.execution import Runner
+from daskdim.blocks.execution import Runner
+from daskdim.io.datasets import open_dataset, portable, write_dataset
+from daskdim.io.locations import NETCDF_ENDINGS, Location
 
 
 def _json_object(text: str) -> dict[str, Any]:
@@ -41,10 +41,10 @@ class Job:
     storage_options: StorageOptions = None
     progress: Annotated[bool | None, Option(help="Show progress. By default, for long work on a terminal.")] = None
 
-    def place(self, location: str) -> Place:
-        return Place.of(location, self.storage_options)
+    def place(self, location: str) -> Location:
+        return Location.of(location, self.storage_options)
 
-    def output(self, location: str, *inputs: str) -> Place:
+    def output(self, location: str, *inputs: str) -> Location:
         """The output's place, checked before any work is done."""
         target = self.place(location)
         for source in map(self.place, inputs):
@@ -70,7 +70,7 @@ class Job:
         with open_input(self.place(location), times=times) as data, self.cluster():
             yield data
 
-    def write(self, result: xr.Dataset, target: Place) -> None:
+    def write(self, result: xr.Dataset, target: Location) -> None:
         """The output appears under its name only when it is whole."""
         with target.draft() as draft:
             writing = write_dataset(portable(result), draft, compute=False)
@@ -79,7 +79,7 @@ class Job:
             self._require_room(target)  # another job may have ended in the meantime
         draft.move_to(target)
 
-    def _require_room(self, target: Place) -> None:
+    def _require_room(self, target: Location) -> None:
         if target.is_vacant():
             return
         if not (target.fs.isfile(target.path) if target.is_netcdf else target.is_store()):
@@ -89,7 +89,7 @@ class Job:
             raise FileExistsError(f"{target} exists. Pass --overwrite to replace it.")
 
 
-def open_input(place: Place, *, times: bool) -> xr.Dataset:
+def open_input(place: Location, *, times: bool) -> xr.Dataset:
     """Times stay the stored numbers unless `times` is set, so any calendar passes to the output as it is."""
     if not place.exists():
         raise FileNotFoundError(f"There is no file or store at {place}.")

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from daskdim.cli.commands import app
-from daskdim.models.places import without_credentials
+from daskdim.io.locations import without_credentials
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:

@@ -12,13 +12,13 @@ from typing import Annotated, Any
 import xarray as xr
 from typer import Option
 
-from daskdim.kernels.cluster_shapes import ClusterScaling
-from daskdim.kernels.gaps import Missing
-from daskdim.kernels.information import Estimator
-from daskdim.kernels.weights import QuadraticMetric
-from daskdim.models.metrics import MetricName
-from daskdim.models.projection import Method
-from daskdim.passes.plan import Search
+from daskdim.clustering.shapes import ClusterScaling
+from daskdim.core.axis_weights import QuadraticMetric
+from daskdim.distance.metrics import MetricName
+from daskdim.projection.fit import Method
+from daskdim.projection.nndim.information import Estimator
+from daskdim.projection.nndim.plan import Search
+from daskdim.survey.gaps import Missing
 
 
 def _names(help: str, *flags: str) -> Any:

@@ -10,7 +10,7 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from daskdim.kernels.rows import Array
+from daskdim.core.rows import Array
 
 _TILE_ROWS = 1 << 18
 

@@ -12,12 +12,11 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 
-from daskdim.models import arguments
-from daskdim.models.distance import Distance
-from daskdim.models.variables import Data
+from daskdim.core import arguments
+from daskdim.distance.model import Distance
+from daskdim.labelled.variables import Data
 from daskdim.plot.binning import chunked, histogram, range_of
-from daskdim.plot.canvas import add_colorbar, given_or_new
-from daskdim.plot.inputs import require_type, select_components
+from daskdim.plot.canvas import add_colorbar, given_or_new, require_type, select_components
 
 Bounds = tuple[float, float]
 

@@ -13,14 +13,21 @@ from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from daskdim.kernels.rows import Array
-from daskdim.models import arguments
-from daskdim.models.distance import Distance
-from daskdim.models.projection import Projection
-from daskdim.models.variables import Data, variables_of
-from daskdim.plot.canvas import add_colorbar, axis_label, given_or_new, is_scale, plain_text
-from daskdim.plot.inputs import require_type, select_components
+from daskdim.core import arguments
+from daskdim.core.rows import Array
+from daskdim.distance.model import Distance
+from daskdim.labelled.variables import Data, variables_of
+from daskdim.plot.canvas import (
+    add_colorbar,
+    axis_label,
+    given_or_new,
+    is_scale,
+    plain_text,
+    require_type,
+    select_components,
+)
 from daskdim.plot.maps import draw_map, on_grid
+from daskdim.projection.model import Projection
 
 
 def spectrum(model: Projection | Distance, *, most: int | None = 50, ax: Axes | None = None) -> Axes:

@@ -12,10 +12,9 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import BoundaryNorm, ListedColormap, LogNorm
 
-from daskdim.models import arguments
+from daskdim.core import arguments
 from daskdim.plot.binning import chunked
-from daskdim.plot.canvas import add_colorbar, axis_label, given_or_new, is_scale
-from daskdim.plot.inputs import require_type
+from daskdim.plot.canvas import add_colorbar, axis_label, given_or_new, is_scale, require_type
 
 _ACROSS = ("x", "lon", "longitude")
 

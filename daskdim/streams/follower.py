@@ -7,12 +7,11 @@ from collections.abc import Hashable, Iterator
 import numpy as np
 import xarray as xr
 
-from daskdim.models.encoding import to_dataset
-from daskdim.models.model import Model
-from daskdim.models.places import Place
-from daskdim.streams.growing import BATCH_BYTES, Snapshot
+from daskdim.io.locations import Location
+from daskdim.model.base import Model
 from daskdim.streams.methods import as_dataset, has_time_features
-from daskdim.streams.results import Results
+from daskdim.streams.output import Results
+from daskdim.streams.snapshot import BATCH_BYTES, Snapshot
 from daskdim.streams.unwritten import Doubt, first_doubt
 
 _VOUCH = (
@@ -25,14 +24,21 @@ class Follower:
     """`ready` names the attribute that counts the source's complete steps. With `finished`, all are complete."""
 
     def __init__(
-        self, model: Model, method: str, source: Place, output: Place, dim: Hashable, ready: str | None, finished: bool
+        self,
+        model: Model,
+        method: str,
+        source: Location,
+        output: Location,
+        dim: Hashable,
+        ready: str | None,
+        finished: bool,
     ) -> None:
         self._model, self._method, self._source, self._dim = model, method, source, dim
         self._ready, self._finished = ready, finished
         self._doubt: Doubt | None = None
         self._snapshot = self._look()
         empty = self._apply(self._snapshot.steps(0, 0))
-        identity = {"model": to_dataset(model).attrs["checksum"], "method": method, "dimension": str(dim)}
+        identity = {"model": model._identity, "method": method, "dimension": str(dim)}
         self._results = Results.open(output, dim, empty, identity)
 
     @property

@@ -7,8 +7,8 @@ from typing import Literal, get_args
 
 import xarray as xr
 
-from daskdim.models.model import Model
-from daskdim.models.variables import Data
+from daskdim.labelled.variables import Data
+from daskdim.model.base import Model
 
 # A model's main method is the first of these that it has.
 MethodName = Literal["transform", "predict", "score", "outliers", "flag", "contributions"]

@@ -16,8 +16,8 @@ import dask
 import numpy as np
 import xarray as xr
 
-from daskdim.kernels.rows import Array
-from daskdim.models.variables import decoded
+from daskdim.core.rows import Array
+from daskdim.labelled.variables import decoded
 
 
 @dataclass(frozen=True)

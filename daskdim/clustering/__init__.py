@@ -1,0 +1,1 @@
+"""K-means under each cluster's own distance."""

@@ -1,0 +1,1 @@
+"""Rows, moments, standardising and spectra, on NumPy arrays."""

@@ -1,0 +1,135 @@
+"""Weighted means and covariances that merge without cancellation."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from daskdim.core.rows import Array, Sized, State, by_column, tiles
+
+# float32 products err by 1e-7 of the features' squares. A direction with this share of them keeps about four digits.
+LEAST_SHARE = 0.005
+
+
+@dataclass(frozen=True, eq=False)
+class Moments(Sized):
+    """The `mean` (p) and centred `scatter` (p, p) of `count` rows; (p) where only variances are kept.
+
+    A constant feature has exactly its value as mean and exactly zero scatter, also after merging.
+    """
+
+    count: int
+    weight: float
+    mean: Array
+    scatter: Array
+
+    @staticmethod
+    def of(values: Array, weights: Array | None = None, *, cross: bool = True, quick: bool = False) -> Moments:
+        """With `quick`, a large float32 block is multiplied in float32 if no direction's variance suffers."""
+        count, width = values.shape
+        if count == 0 or (weights is not None and not weights.any()):
+            return Moments(count, 0.0, np.zeros(width), np.zeros((width, width) if cross else width))
+        with np.errstate(over="ignore", invalid="ignore"):
+            single = _in_float32(values, weights) if quick and cross else None
+            return single or _about(_typical_values(values, weights), values, weights, cross)
+
+    @staticmethod
+    def merge(parts: Sequence[Moments]) -> Moments:
+        with np.errstate(over="ignore", invalid="ignore"):  # reported once, when the features are scaled
+            return reduce(Moments.__add__, parts)
+
+    def state(self) -> State:
+        return {"count": self.count, "weight": self.weight, "mean": self.mean, "scatter": self.scatter}
+
+    @staticmethod
+    def from_state(state: State) -> Moments:
+        return Moments(state["count"], state["weight"], state["mean"], state["scatter"])
+
+    def __add__(self, other: Moments) -> Moments:
+        count, weight = self.count + other.count, self.weight + other.weight
+        if self.weight == 0 or other.weight == 0:
+            only = other if self.weight == 0 else self
+            return Moments(count, weight, only.mean, only.scatter)
+        gap, share = other.mean - self.mean, other.weight / weight
+        scatter = _square(gap * np.sqrt(self.weight * share), self.scatter.ndim == 2)
+        scatter += self.scatter
+        scatter += other.scatter
+        return Moments(count, weight, self.mean + share * gap, scatter)
+
+    def faded(self, factor: float) -> Moments:
+        """The same rows with every weight multiplied by `factor`."""
+        return Moments(self.count, self.weight * factor, self.mean, self.scatter * factor)
+
+    @property
+    def covariance(self) -> Array:
+        return self.scatter / self.weight
+
+    @property
+    def variance(self) -> Array:
+        return np.maximum(self.scatter if self.scatter.ndim == 1 else self.scatter.diagonal(), 0) / self.weight
+
+
+def _about(origin: Array, values: Array, weights: Array | None, cross: bool) -> Moments:
+    """From products about an `origin` near the mean. Each tile's are taken in its type, and added in float64."""
+    count, width = values.shape
+    total, scatter = np.zeros(width), np.zeros((width, width) if cross else width)
+    for tile in tiles(count, max(width, 128), least=min(8 * width, 4096) if cross else 1):
+        centred = values[tile].astype(origin.dtype)
+        by_column(np.subtract, centred, origin, centred)
+        roots = np.ones(len(centred), origin.dtype)
+        if weights is not None:
+            roots[:] = np.sqrt(weights[tile])
+            centred *= roots[:, None]
+        total += np.dot(roots, centred)  # `@` holds the GIL for so small a result
+        scatter += centred.T @ centred if cross else np.einsum("ij,ij->j", centred, centred)
+    weight = float(count if weights is None else weights.sum())
+    shift = total / weight
+    scatter -= weight * _square(shift, cross)
+    return Moments(count, weight, origin + shift, scatter)
+
+
+def _in_float32(values: Array, weights: Array | None) -> Moments | None:
+    """The moments from float32 products, or None where those are not worth it or not sound."""
+    count, width = values.shape
+    if values.dtype != np.float32 or width < 16 or count < 16 * width:
+        return None
+    # A few rows give the origin. They also show most nearly dependent features, and so spare the attempt.
+    few = values[:: count // max(4 * width, 256)]
+    if (few[1:] == few[:-1]).mean(axis=0).max() > 0.05:  # the roundings of equal terms add up, and do not cancel
+        return None
+    step = 2.0 ** np.floor(np.log2(few.std(axis=0, dtype=float) / 16))  # so that counts stay short, and exact
+    origin = (np.round(few.mean(axis=0, dtype=float) / step) * step).astype(np.float32)
+    if not _is_sound(_about(origin, few, None, True), origin, LEAST_SHARE / 8):
+        return None
+    moments = _about(origin, values, weights, True)
+    return moments if _is_sound(moments, origin, LEAST_SHARE) else None
+
+
+def _is_sound(moments: Moments, origin: Array, share: float) -> bool:
+    """Whether the squares about `origin` are within float32's range, and no direction has under this share of them."""
+    squares = moments.weight * (moments.variance + (moments.mean - origin) ** 2)
+    if not ((squares > 1e-15) & (squares < 1e35)).all():
+        return False
+    try:
+        np.linalg.cholesky(moments.scatter - np.diag(share * squares))
+    except np.linalg.LinAlgError:
+        return False
+    return True
+
+
+def _square(vector: Array, cross: bool) -> Array:
+    return np.outer(vector, vector) if cross else vector * vector
+
+
+def _typical_values(values: Array, weights: Array | None) -> Array:
+    """Medians of a few rows: near the mean, and exactly the value of a constant feature."""
+    shares = np.arange(0.5, 15) / 15
+    if weights is None:
+        picks = (shares * len(values)).astype(int)
+    else:
+        running = np.cumsum(weights)
+        picks = np.searchsorted(running, shares * running[-1])
+    return np.sort(values[picks], axis=0)[7].astype(float)

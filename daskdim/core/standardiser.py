@@ -1,0 +1,216 @@
+"""The map from raw rows to the coordinates in which a model works."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from daskdim.core.rows import TILE_ELEMENTS, Array, Rows, Sized, State, by_column, complete_rows, take_rows, tiles
+
+
+@dataclass(frozen=True, eq=False)
+class Standardiser(Sized):
+    """Keeps the features marked in `columns`, subtracts `mean` and multiplies by `scale`.
+
+    With `fill`, a gap counts as the mean; without, it makes the row unusable. A `basis` (kept features, r)
+    then reduces the row. With `residual`, the length of what the basis misses is one more coordinate,
+    so that distances to rows within the basis' span stay exact.
+    """
+
+    columns: Array
+    mean: Array
+    scale: Array
+    fill: bool = False
+    basis: Array | None = None
+    residual: bool = False
+
+    @staticmethod
+    def identity(width: int) -> Standardiser:
+        return Standardiser(np.ones(width, bool), np.zeros(width), np.ones(width))
+
+    def state(self) -> State:
+        return {
+            "columns": self.columns,
+            "mean": self.mean,
+            "scale": self.scale,
+            "fill": self.fill,
+            "basis": self.basis,
+            "residual": self.residual,
+        }
+
+    @staticmethod
+    def from_state(state: State) -> Standardiser:
+        return Standardiser(
+            state["columns"], state["mean"], state["scale"], state["fill"], state["basis"], state["residual"]
+        )
+
+    @property
+    def width(self) -> int:
+        """The number of coordinates."""
+        return len(self.mean) if self.basis is None else self.basis.shape[1] + self.residual
+
+    def reduced(self, basis: Array | None, *, residual: bool = False) -> Standardiser:
+        return replace(self, basis=basis, residual=residual)
+
+    def postponed(self, dtype: DTypeLike) -> tuple[Standardiser, Array, Array]:
+        """A standardiser, and the origin and scale that then give this one's coordinates in float32.
+
+        Where rows of `dtype` can wait for both, the standardiser only selects, and so seldom needs to copy them.
+        """
+        zeros, ones = np.zeros(self.width, np.float32), np.ones(self.width, np.float32)
+        is_far_off = np.linalg.norm(self.mean * self.scale) > 300  # products with such rows would lose their digits
+        if dtype != np.float32 or self.fill or self.basis is not None or is_far_off:
+            return self, zeros, ones
+        return Standardiser(self.columns, zeros, ones), self.mean.astype(np.float32), self.scale.astype(np.float32)
+
+    def part(self, features: Array) -> Standardiser:
+        """The standardiser of just these features, which are indices among all of them."""
+        slots = self._slots[features[self.columns[features]]]
+        basis = None if self.basis is None else self.basis[slots]
+        return Standardiser(self.columns[features], self.mean[slots], self.scale[slots], self.fill, basis)
+
+    def standardise(self, values: Array, dtype: DTypeLike) -> Array:
+        """The kept features, centred and scaled, with their gaps."""
+        if len(self.mean) < len(self.columns):
+            values = values.compress(self.columns, axis=1)
+        single = values.dtype == np.dtype(dtype) == np.float32
+        mean, remainder, scale = self._in_float32 if single else (self.mean, None, self.scale)
+        scaled = np.empty_like(values, dtype=mean.dtype)
+        with np.errstate(over="ignore", invalid="ignore"):
+            by_column(np.subtract, values, mean, scaled)
+            if remainder is not None:
+                by_column(np.subtract, scaled, remainder, scaled)
+            return by_column(np.multiply, scaled, scale, scaled).astype(dtype, copy=False)
+
+    def encode(self, values: Array, dtype: DTypeLike) -> tuple[Array | slice, Array]:
+        """An index of the usable rows, and their coordinates."""
+        scaled = self.standardise(values, dtype)
+        usable: Array | slice = slice(None)
+        complete = complete_rows(scaled)
+        if not complete.all():
+            suspects = np.flatnonzero(~complete)
+            known = np.isfinite(take_rows(values, suspects))
+            known = known if len(self.mean) == len(self.columns) else known.compress(self.columns, axis=1)
+            complete[suspects] = np.count_nonzero(known, axis=1) >= (1 if self.fill else len(self.mean))
+            saved = complete[suspects]  # rows whose gaps are filled, or whose values overflowed when scaled
+            scaled[suspects[saved]] = np.where(known[saved], np.nan_to_num(scaled[suspects[saved]]), 0)
+            usable = np.flatnonzero(complete)
+            scaled = take_rows(scaled, usable)
+        if self.basis is None:
+            return usable, scaled
+        reduced = scaled @ (self._float32_basis if scaled.dtype == np.float32 else self.basis)
+        return usable, with_residual(reduced, np.vecdot(scaled, scaled)) if self.residual else reduced
+
+    def encode_rows(self, rows: Rows, dtype: DTypeLike) -> Rows:
+        """The usable rows, in this standardiser's coordinates."""
+        if self._changes_nothing and rows.values.dtype == dtype and rows.values.flags.c_contiguous:
+            return rows.take(complete_rows(rows.values))
+        values, usable = np.empty((len(rows), self.width), dtype), np.zeros(len(rows), bool)
+        filled = 0
+        for tile in tiles(*rows.values.shape, least=64):
+            index, coordinates = self.encode(rows.values[tile], dtype)
+            usable[tile][index] = True
+            values[filled : filled + len(coordinates)] = coordinates
+            filled += len(coordinates)
+        return rows.with_values(rows.values[:, :0]).take(usable).with_values(values[:filled])
+
+    def partial_sums(self, values: Array, features: Array) -> Array:
+        """What some `features` add to each row's coordinates, squared length, gaps and values seen."""
+        part = self.part(features)
+        basis = part.basis
+        assert basis is not None
+        sums = np.empty((len(values), basis.shape[1] + 3))
+        for tile in tiles(*values.shape, least=64):
+            scaled = part.standardise(values[tile], float)
+            gaps = ~np.isfinite(scaled)
+            scaled[gaps] = 0
+            missed = gaps.sum(axis=1)
+            sums[tile] = np.column_stack([scaled @ basis, np.vecdot(scaled, scaled), missed, len(basis) - missed])
+        return sums
+
+    def encode_sums(self, sums: Array) -> tuple[Array, Array]:
+        """As `encode`, from the total of `partial_sums` over all features."""
+        usable = np.flatnonzero(sums[:, -1] > 0 if self.fill else sums[:, -2] == 0)
+        reduced = sums[usable, :-3]
+        return usable, with_residual(reduced, sums[usable, -3]) if self.residual else reduced
+
+    def spread(self, values: Array) -> Array:
+        """Values over the kept features (last axis) put back among all features, with NaN between."""
+        if len(self.mean) == len(self.columns):
+            return values
+        full = np.full((*values.shape[:-1], len(self.columns)), np.nan, values.dtype)
+        full[..., self.columns] = values
+        return full
+
+    @cached_property
+    def _changes_nothing(self) -> bool:
+        only_selects = self.basis is None and not self.fill and not self.mean.any() and (self.scale == 1).all()
+        return bool(only_selects and self.columns.all())
+
+    @cached_property
+    def _in_float32(self) -> tuple[Array, Array | None, Array]:
+        """The mean in float32, what that rounding lost (where it matters), and the scale."""
+        mean = self.mean.astype(np.float32)
+        remainder = (self.mean - mean).astype(np.float32)
+        matters = np.abs(remainder * self.scale).max() > 2e-7
+        return mean, remainder if matters else None, self.scale.astype(np.float32)
+
+    @cached_property
+    def _float32_basis(self) -> Array:
+        return np.asarray(self.basis, np.float32)
+
+    @cached_property
+    def _slots(self) -> Array:
+        return np.cumsum(self.columns) - 1
+
+
+def with_residual(reduced: Array, squared_lengths: Array) -> Array:
+    """Append the length that `reduced` lacks, taking what rounding alone leaves as zero."""
+    lacking = squared_lengths - np.vecdot(reduced, reduced)
+    return np.column_stack([reduced, np.sqrt(np.where(lacking > 1e-13 * squared_lengths, lacking, 0))])
+
+
+@dataclass(frozen=True, eq=False)
+class RowMap(Sized):
+    """A `function` of each usable row's coordinates, with results of `shape`; `missing` for other rows.
+
+    The coordinates come in `precision`, about `tile_elements` at a time. A function that `is_costly`
+    repays threads even for a few rows.
+    """
+
+    standardiser: Standardiser
+    function: Callable[[Array], Array]
+    dtype: DTypeLike
+    precision: DTypeLike = float
+    shape: tuple[int, ...] = ()
+    missing: Any = np.nan
+    tile_elements: int = TILE_ELEMENTS
+    is_costly: bool = False
+
+    def __call__(self, values: Array) -> Array:
+        out = np.empty((len(values), *self.shape), self.dtype)
+        with np.errstate(over="ignore", invalid="ignore"):  # from values as wild as an unmasked fill value
+            for tile in tiles(*values.shape, elements=self.tile_elements, least=self._fewest_rows):
+                self._write(out[tile], *self.standardiser.encode(values[tile], self.precision))
+        return out
+
+    def from_sums(self, sums: Array) -> Array:
+        out = np.empty((len(sums), *self.shape), self.dtype)
+        self._write(out, *self.standardiser.encode_sums(sums))
+        return out
+
+    @property
+    def _fewest_rows(self) -> int:
+        """Enough rows to repay streaming a large matrix through the cache."""
+        return min(512, max(16, (1 << 22) // len(self.standardiser.columns)))
+
+    def _write(self, out: Array, usable: Array | slice, coordinates: Array) -> None:
+        if len(coordinates) < len(out):
+            out[...] = self.missing
+        if len(coordinates):
+            out[usable] = self.function(coordinates)

@@ -1,0 +1,1 @@
+"""Distances, outlier scores and their thresholds."""

@@ -1,0 +1,1 @@
+"""Paths and stores, safe writes, and the model format."""

@@ -1,1 +1,0 @@
-"""Mathematics on NumPy arrays. Nothing here knows about Dask or xarray."""

@@ -1,0 +1,1 @@
+"""From xarray's variables and labels to rows, and back."""

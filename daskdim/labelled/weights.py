@@ -1,0 +1,73 @@
+"""Sample and feature weights, aligned by label."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from daskdim.core.rows import Array
+from daskdim.labelled.layout import Layout
+from daskdim.labelled.matching import labels_of, locate
+from daskdim.labelled.samples import Samples
+from daskdim.labelled.variables import Data, decoded, require_numeric
+
+
+def sample_weights_of(weights: xr.DataArray | None, samples: Samples) -> Any:
+    """An array that broadcasts against the samples. It stays lazy only where they are lazy too."""
+    if weights is None:
+        return None
+    aligned = _aligned("sample_weights", weights, samples.data, samples.dims, "feature_weights")
+    if aligned.chunks is None or samples.source.is_local:
+        return _checked(aligned.to_numpy(), "sample_weights")
+    return aligned.data.map_blocks(_checked, "sample_weights", meta=np.empty((0,) * aligned.ndim))
+
+
+def feature_weights_of(weights: xr.DataArray | Mapping[Any, Any] | None, data: Data, layout: Layout) -> Array:
+    """One weight for each feature, from one array for all variables or a mapping with one for some."""
+    names = [field.name for field in layout.fields]
+    if isinstance(weights, Mapping) and (unknown := [name for name in weights if name not in names]):
+        raise ValueError(f"feature_weights names {unknown[0]!r}, but the fitted variables are {tuple(names)}.")
+    parts = []
+    for field in layout.fields:
+        own = weights.get(field.name) if isinstance(weights, Mapping) else weights
+        if own is weights and isinstance(own, xr.DataArray) and _concerns_others(own, field.dims, layout):
+            own = None
+        if own is None or isinstance(own, Real):
+            own = xr.DataArray(1.0 if own is None else own)
+        aligned = _aligned("feature_weights", own, data, field.dims, "sample_weights")
+        parts.append(np.broadcast_to(_checked(aligned.to_numpy(), "feature_weights"), field.shape).ravel())
+    joined = np.concatenate(parts)
+    if not joined.any():
+        raise ValueError("feature_weights has no positive value, so no feature is left.")
+    return joined
+
+
+def _concerns_others(weights: xr.DataArray, dims: Sequence[Hashable], layout: Layout) -> bool:
+    """Whether the weights lie along other variables' features alone, as depth weights do for a surface field."""
+    return bool(weights.dims) and set(weights.dims) <= set(layout.sizes) - set(dims)
+
+
+def _aligned(argument: str, weights: Any, data: Data, dims: Sequence[Hashable], other: str) -> xr.Variable:
+    if not isinstance(weights, xr.DataArray):
+        raise TypeError(f"{argument} must be a DataArray, so that it can be aligned, not {type(weights).__name__}.")
+    require_numeric(argument, weights.variable)
+    if stray := [dim for dim in weights.dims if dim not in dims]:
+        raise ValueError(
+            f"{argument} has the dimension {stray[0]!r}, which is not among {tuple(dims)}. Use {other} for "
+            "the other kind of dimension, and a mapping of feature_weights where variables' dimensions differ."
+        )
+    places = {dim: locate(dim, labels_of(data, dim), data.sizes[dim], weights, argument) for dim in weights.dims}
+    moved = weights.variable.to_base_variable().isel({dim: at for dim, at in places.items() if at is not None})
+    return decoded(moved).set_dims(dims)
+
+
+def _checked(weights: Array, argument: str) -> Array:
+    """NaN, as over a mask, counts as 0. So does what rounding leaves of cos(90 degrees) below 0."""
+    weights = np.where(np.isnan(weights), 0.0, weights).astype(float)
+    if np.isinf(weights).any() or (weights < -1e-6 * weights.max(initial=1.0)).any():
+        raise ValueError(f"{argument} must be finite and not negative. For cos(latitude), convert to radians first.")
+    return np.maximum(weights, 0)

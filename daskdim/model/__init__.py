@@ -1,0 +1,1 @@
+"""What all fits and all fitted models share."""

@@ -1,1 +1,0 @@
-"""Fitted models, and the layout that takes labelled xarray data to rows and back."""

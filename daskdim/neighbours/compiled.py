@@ -1,0 +1,123 @@
+"""The short loops of the cells search. Compiled loops release the GIL, and are compiled once and then cached.
+
+They index whole arrays, with unsigned offsets where it matters: slices cost reference counts, and signed
+offsets a test for wrap-around that keeps a loop from being vectorised.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numba
+import numpy as np
+
+from daskdim.core.rows import Array
+from daskdim.neighbours.vectors import LANES, lowest_products, prefetch
+
+NO_ROW = 2**32 - 1  # in the lower half of a key; its upper half has the bits of a squared distance
+AHEAD = 6  # rows are scattered in memory, so each is asked for this many steps before it is needed
+
+_OPTIONS: Any = {"nogil": True, "fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
+compiled: Any = numba.njit(cache=True, **_OPTIONS)
+inlined: Any = numba.njit(forceinline=True, **_OPTIONS)
+
+
+@inlined
+def distance_in(key: int) -> np.float32:
+    return np.int32(key >> 32).view(np.float32)
+
+
+@compiled
+def nearest_centres(points: Array, centres: Array) -> Array:
+    """For each of `points` (n, m), the first of `centres` (c, m + 1) with the lowest product with (point, 1)."""
+    count, width = points.shape
+    panel, nearest = np.ones((1, width + 1, LANES), points.dtype), np.empty((-(-count // LANES), 1, LANES), np.int32)
+    for index in range(len(nearest)):
+        for lane in range(min(LANES, count - index * LANES)):
+            for column in range(width):
+                panel[0, column, lane] = points[np.uint64(index * LANES + lane), column]
+        lowest_products(centres, panel, nearest, index)
+    return nearest.reshape(-1)[:count]
+
+
+@compiled
+def sort_by_cell(cells: Array, entries: Array, count: int) -> tuple[Array, Array]:
+    """The entries in a stable order of their cells, and where each cell starts."""
+    starts, ordered = np.zeros(count + 2, np.int64), np.empty(len(entries), np.int32)
+    for cell in cells:
+        starts[cell + 2] += 1
+    for cell in range(2, len(starts)):
+        starts[cell] += starts[cell - 1]
+    for index, cell in enumerate(cells):
+        ordered[starts[cell + 1]] = entries[index]
+        starts[cell + 1] += 1
+    return ordered, starts[:-1]
+
+
+@compiled
+def merge_lists(distances: Array, targets: Array, more_distances: Array, more_targets: Array) -> tuple[Array, Array]:
+    """The best of two sorted lists for each query, whose targets are positions."""
+    best_distances, best_targets = np.empty_like(distances), np.empty_like(targets)
+    for query in range(len(distances)):
+        a = b = 0
+        for slot in range(distances.shape[1]):
+            if (distances[query, a], targets[query, a]) <= (more_distances[query, b], more_targets[query, b]):
+                best_distances[query, slot], best_targets[query, slot] = distances[query, a], targets[query, a]
+                a += 1
+            else:
+                best_distances[query, slot] = more_distances[query, b]
+                best_targets[query, slot] = more_targets[query, b]
+                b += 1
+    return best_distances, best_targets
+
+
+@compiled
+def take_in(distances: Array, targets: Array, slots: Array, keys: Array, positions: Array) -> Array:
+    """Merge the shortlists `keys`, of rows at `positions`, into each query's sorted list, in place.
+
+    A row that gets in takes over the entry in `slots` of one that it pushes out. Gives these pairs (row, slot).
+    """
+    k = distances.shape[1]
+    moves, count = np.empty((distances.size, 2), np.uint32), 0
+
+    def candidate(query: int, rank: int) -> tuple[Any, Any]:
+        key = keys[query, k - 1 - rank]
+        return distance_in(key), positions[key & NO_ROW]
+
+    for query in range(len(keys)):
+        new = 0
+        while new < k and keys[query, k - 1 - new] & NO_ROW != NO_ROW:
+            if candidate(query, new) > (distances[query, k - 1 - new], targets[query, k - 1 - new]):
+                break
+            moves[count + new, 0], moves[count + new, 1] = keys[query, k - 1 - new] & NO_ROW, slots[query, k - 1 - new]
+            new += 1
+        old = k - new - 1
+        for rank in range(new - 1, -1, -1):  # from the far end, where there is room
+            distance, target = candidate(query, rank)
+            while old >= 0 and (distances[query, old], targets[query, old]) > (distance, target):
+                to = old + rank + 1
+                distances[query, to], targets[query, to] = distances[query, old], targets[query, old]
+                slots[query, to] = slots[query, old]
+                old -= 1
+            to = old + rank + 1
+            distances[query, to], targets[query, to], slots[query, to] = distance, target, moves[count + rank, 1]
+        count += new
+    return moves[:count]
+
+
+@compiled
+def copy_rows(rows: Array, origin: Array, scale: Array, moves: Array, out: Array) -> None:
+    """For each of the `moves` (row, slot), set `out[slot]` to the row's coordinates."""
+    for move in range(len(moves)):
+        prefetch(rows, moves[min(move + AHEAD, len(moves) - 1), 0])
+        prefetch(out, moves[min(move + AHEAD, len(moves) - 1), 1])
+        row, slot = moves[move, 0], moves[move, 1]
+        for column in range(rows.shape[1]):
+            out[slot, column] = (rows[row, column] - origin[column]) * scale[column]
+
+
+def read_only(array: Array) -> Array:
+    """One kind of array, whatever the caller holds, so that numba compiles each loop only once."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view

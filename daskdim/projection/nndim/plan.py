@@ -1,0 +1,91 @@
+"""Decides who asks for neighbours, and with which search."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from daskdim.neighbours.exact import EXACT_ROWS
+from daskdim.projection.nndim.information import Estimator, default_neighbours
+from daskdim.survey.survey import Survey
+
+if TYPE_CHECKING:
+    from daskdim.neighbours.cells import Cells
+
+Search = Literal["auto", "exact", "cells", "pynndescent"]
+Queries = Literal["auto", "all"] | int
+
+PROBES = 16_384
+SAMPLE_ROWS = 2 * PROBES
+RECALL = 0.9  # enough to leave the leading axes as they are
+
+
+def sample_size(queries: Queries) -> int:
+    return max(SAMPLE_ROWS, queries) if isinstance(queries, int) else SAMPLE_ROWS
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`queries` rows each ask for `k` neighbours. With `may_grow`, more ask while the answer is unsettled."""
+
+    estimator: Estimator
+    k: int
+    queries: int
+    search: Search
+    may_grow: bool
+    seed: int
+
+    @staticmethod
+    def of(
+        survey: Survey, estimator: Estimator, n_neighbors: int | None, queries: Queries, search: Search, seed: int
+    ) -> Plan:
+        n_rows = survey.n_rows
+        count = min(n_neighbors or default_neighbours(n_rows, survey.n_varying, estimator), n_rows - 2)
+        asking = min(queries, n_rows) if isinstance(queries, int) else n_rows
+        if queries == "auto" and n_rows > SAMPLE_ROWS:
+            asking = PROBES
+        return Plan(estimator, count + 1, asking, _resolved(search, n_rows), queries == "auto", seed)
+
+    def report(self, n_rows: int) -> dict[str, Any]:
+        return {
+            "estimator": self.estimator,
+            "n_neighbors": self.k - 1,
+            "plan": "all" if self.queries == n_rows else "probes",
+            "queries": self.queries,
+            "neighbors": self.search,
+        }
+
+    @property
+    def precision(self) -> type[np.floating]:
+        return np.float64 if self.search == "exact" else np.float32
+
+
+@contextmanager
+def loading_search(search: Search, n_samples: int) -> Iterator[None]:
+    """Start numba in the background, if the search will need it. That takes as long as reading several blocks."""
+
+    def load() -> None:
+        from daskdim.neighbours.cells import Lists
+
+        Lists.of(np.arange(1), np.arange(1), 1)
+
+    with ThreadPoolExecutor(1) as pool:
+        if _resolved(search, n_samples) == "cells":
+            pool.submit(load)
+        yield
+
+
+def _resolved(search: Search, n_rows: int) -> Search:
+    return search if search != "auto" else "exact" if n_rows <= EXACT_ROWS else "cells"
+
+
+def fit_cells(survey: Survey, plan: Plan) -> Cells:
+    from daskdim.neighbours.cells import Cells, cell_count  # loads numba
+
+    sample = survey.standardiser.encode_rows(survey.sample, float).values
+    return Cells.fit(sample, survey.spectrum, cell_count(survey.n_rows, plan.queries, plan.k))

@@ -1,0 +1,30 @@
+"""Chooses between the tall and the wide survey."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from daskdim.blocks.source import Source
+from daskdim.core.rows import Array
+from daskdim.survey import survey
+from daskdim.survey.survey import Survey, SurveyOptions
+from daskdim.survey.tall import survey_tall
+from daskdim.survey.wide import survey_wide
+
+
+def take_survey(source: Source, options: SurveyOptions) -> Survey:
+    wide = source.n_features > max(survey.WIDE, source.n_samples)
+    return (survey_wide if wide else survey_tall)(source, options)
+
+
+def survey_only(first: Survey, keep: Callable[[Array], Array]) -> Survey:
+    """The survey again, of just the rows that `keep` marks, from their values in `first.blocks`."""
+    if first.route == "wide":  # those values are coordinates, and the sample holds every row
+        source = first.source.only(first.sample.positions[keep(first.sample.values)])
+    else:
+        source = first.source.keeping(keep)
+    again = take_survey(source, first.options)
+    trimmed = first.report.get("rows_trimmed", 0) + first.n_rows - again.n_rows
+    gaps = {key: first.report[key] for key in ("rows_masked", "rows_omitted")}
+    return replace(again, report=first.report | again.report | gaps | {"rows_trimmed": trimmed})
