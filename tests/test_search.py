@@ -10,7 +10,7 @@ from support import CountedReads, clustered, overlap, table
 from daskdim.core.rows import Rows, draw
 from daskdim.neighbours import probing
 from daskdim.neighbours.cells import CellIndex, Cells, Lists
-from daskdim.neighbours.exact import ExactIndex
+from daskdim.neighbours.exact import ExactIndex, TimeWindow
 from daskdim.survey import tall
 
 
@@ -54,6 +54,19 @@ def test_winners_hold_the_nearest_rows_whatever_the_order_of_blocks(order, k):
     nearest = np.argsort(squares, axis=1, kind="stable")[:, :k]
     assert_array_equal(winners.best.targets, nearest)
     assert_array_equal(winners.coordinates(slice(10, 30)), coordinates[nearest[10:].ravel()])
+
+
+@given(st.integers(0, 2), st.integers(0, 40), st.integers(1, 30))
+def test_rows_of_one_place_within_a_time_window_are_not_neighbours(axis, steps, k):
+    shape, rng = (5, 60, 3), np.random.default_rng(steps)
+    positions = rng.permutation(900)[:800]
+    rows = Rows(rng.standard_normal((*shape, 4)).cumsum(axis).reshape(-1, 4).astype("f4")[positions], positions)
+    apart = np.abs([index[:, None] - index for index in np.unravel_index(positions, shape)])
+    barred = (apart[axis] <= steps) & (apart.sum(axis=0) == apart[axis])
+    squares = np.where(barred, np.inf, ((rows.values[:, None] - rows.values) ** 2).sum(axis=2))
+    window, cells = TimeWindow((180, 3, 1)[axis], shape[axis], steps), Cells(np.eye(4), rng.standard_normal((5, 4)))
+    for index in ExactIndex(rows, window), CellIndex.of(cells, rows, k, window=window):
+        assert_allclose(index.search(rows, k).distances, np.sort(squares, axis=1)[:, :k], rtol=1e-5)
 
 
 def test_ties_go_to_the_first_row_of_the_archive():

@@ -13,11 +13,12 @@ from functools import cached_property
 
 import numpy as np
 
+from daskdim.core.compiling import read_only
 from daskdim.core.kmeans import lloyd
 from daskdim.core.rows import Array, Rows, Sized, by_column, tiles
 from daskdim.core.spectrum import Spectrum
-from daskdim.neighbours.compiled import NO_ROW, nearest_centres, read_only, sort_by_cell
-from daskdim.neighbours.exact import Neighbours, first_of_copies
+from daskdim.neighbours.compiled import NO_ROW, nearest_centres, sort_by_cell
+from daskdim.neighbours.exact import NO_WINDOW, Neighbours, TimeWindow, first_of_copies
 from daskdim.neighbours.scan import scan_cells
 from daskdim.neighbours.vectors import HEIGHT, LANES
 
@@ -155,9 +156,10 @@ class CellIndex(Sized):
     cells: Cells
     rows: Rows
     members: Lists
+    window: TimeWindow = NO_WINDOW
 
     @staticmethod
-    def of(cells: Cells, rows: Rows, k: int, homes: Array | None = None) -> CellIndex:
+    def of(cells: Cells, rows: Rows, k: int, homes: Array | None = None, window: TimeWindow = NO_WINDOW) -> CellIndex:
         """An index for searches of up to `k` neighbours."""
         order = rows.ascending_order()
         rows = rows.take(order)
@@ -166,8 +168,8 @@ class CellIndex(Sized):
         crowded = np.bincount(homes, minlength=len(cells)) > max(1024, len(rows) // 32, 8 * len(rows) // len(cells))
         if crowded.any():
             suspects = np.flatnonzero(crowded[homes])
-            kept[suspects] = first_of_copies(rows.take(suspects), k + 1, cells.origin, cells.scale)
-        return CellIndex(cells, rows, Lists.of(homes[kept], np.flatnonzero(kept), len(cells)))
+            kept[suspects] = first_of_copies(rows.take(suspects), k + window.size, cells.origin, cells.scale)
+        return CellIndex(cells, rows, Lists.of(homes[kept], np.flatnonzero(kept), len(cells)), window)
 
     def search(self, queries: Rows, k: int) -> Neighbours:
         homes, best = self.search_homes(queries, k)
@@ -185,6 +187,7 @@ class CellIndex(Sized):
             *(self.rows.values, self.rows.positions, self.members.entries, self.members.starts),
             *(queries.values, queries.positions, visits.entries, visits.starts),
             np.full(queries.values.shape[1], self.cells.scale, np.float32),
+            np.array(self.window, np.int64),
         )
         scan_cells(*map(read_only, inputs), best.keys)
         return best

@@ -1,25 +1,17 @@
-"""The short loops of the cells search. Compiled loops release the GIL, and are compiled once and then cached.
-
-They index whole arrays, with unsigned offsets where it matters: slices cost reference counts, and signed
-offsets a test for wrap-around that keeps a loop from being vectorised.
-"""
+"""The short compiled loops of the cells search."""
 
 from __future__ import annotations
 
 from typing import Any
 
-import numba
 import numpy as np
 
+from daskdim.core.compiling import compiled, inlined
 from daskdim.core.rows import Array
 from daskdim.neighbours.vectors import LANES, lowest_products, prefetch
 
 NO_ROW = 2**32 - 1  # in the lower half of a key; its upper half has the bits of a squared distance
 AHEAD = 6  # rows are scattered in memory, so each is asked for this many steps before it is needed
-
-_OPTIONS: Any = {"nogil": True, "fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
-compiled: Any = numba.njit(cache=True, **_OPTIONS)
-inlined: Any = numba.njit(forceinline=True, **_OPTIONS)
 
 
 @inlined
@@ -114,10 +106,3 @@ def copy_rows(rows: Array, origin: Array, scale: Array, moves: Array, out: Array
         row, slot = moves[move, 0], moves[move, 1]
         for column in range(rows.shape[1]):
             out[slot, column] = (rows[row, column] - origin[column]) * scale[column]
-
-
-def read_only(array: Array) -> Array:
-    """One kind of array, whatever the caller holds, so that numba compiles each loop only once."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view

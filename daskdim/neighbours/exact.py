@@ -3,13 +3,38 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from daskdim.core.rows import Array, Rows, Sized, tiles
 
 EXACT_ROWS = 10_000  # up to this many rows, brute force is the default search
+FOLD = 8  # the k-th lowest of the minima of so many ranks bounds the k-th lowest rank, at a third of the cost
+
+
+class TimeWindow(NamedTuple):
+    """Rows that are not each other's neighbours: those of one place, at most `steps` apart in time.
+
+    Time is a sample dimension of this `length`, along which positions rise by `stride`.
+    """
+
+    stride: int
+    length: int
+    steps: int
+
+    @property
+    def size(self) -> int:
+        """The most rows that one query may not have as neighbours, itself included."""
+        return 2 * self.steps + 1
+
+    def holds(self, first: Array, second: Array) -> Array:
+        """Whether the rows at these positions are within the window."""
+        gap, span = np.abs(first - second), self.stride * self.length
+        return (gap <= self.steps * self.stride) & (gap % self.stride == 0) & (first // span == second // span)
+
+
+NO_WINDOW = TimeWindow(1, 1, 0)  # a row is never its own neighbour
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +54,7 @@ class Neighbours(Sized):
 
 
 class Index(Protocol):
-    """Rows that can be searched. A query is never its own neighbour: one at the same position."""
+    """Rows that can be searched. A query's neighbour is never at its own position, or in its time window."""
 
     @property
     def rows(self) -> Rows: ...
@@ -42,30 +67,46 @@ class ExactIndex(Sized):
     """Compares each query with every row. Ties go to the row with the lower position."""
 
     rows: Rows
+    window: TimeWindow = NO_WINDOW
 
     def search(self, queries: Rows, k: int) -> Neighbours:
         found = Neighbours.none(len(queries), k, np.dtype(float))
         if len(self.rows) == 0:
             return found
         rows, asked = np.asarray(self.rows.values, float), np.asarray(queries.values, float)
-        lengths = np.vecdot(rows, rows)
-        targets = np.column_stack([rows, lengths]).T.copy()
-        last = min(k, len(rows) - 1)  # one to spare, as the query may be among the rows
+        targets = np.column_stack([rows, np.vecdot(rows, rows)]).T.copy()
+        by_position = np.argsort(self.rows.positions, kind="stable")
         for tile in tiles(len(asked), len(rows), elements=1 << 19, least=32):
             ranks = np.column_stack([-2 * asked[tile], np.ones(tile.stop - tile.start)]) @ targets
+            ranks[self._in_window(queries.positions[tile], by_position)] = np.nan  # sorts last, and is never near
             # The product only shortlists. Its rounding must not decide anything, so allow for it.
-            limit = np.partition(ranks, last, axis=1)[:, last]
+            limit = _above_kth_lowest(ranks, k)
             limit += 1e-9 * (np.abs(limit) + np.vecdot(asked[tile], asked[tile]))
             query, row = np.divmod(np.flatnonzero(ranks <= limit[:, None]), len(rows))
             query += tile.start
-            other = queries.positions[query] != self.rows.positions[row]
-            query, row = query[other], row[other]
             distances = squared_distances(asked, query, rows, row)
             order = np.lexsort((self.rows.positions[row], _rounded(distances), query))
             place = np.arange(len(query)) - np.searchsorted(query, query)
             slots, best = (query[place < k], place[place < k]), order[place < k]
             found.distances[slots], found.targets[slots] = _rounded(distances[best]), row[best]
         return found
+
+    def _in_window(self, asking: Array, by_position: Array) -> tuple[Array, Array]:
+        """The pairs (query, row) that may not be neighbours, for the queries at the positions `asking`."""
+        stride, _, steps = self.window
+        wanted = asking[:, None] + stride * np.arange(-steps, steps + 1)
+        rows = by_position.take(np.searchsorted(self.rows.positions, wanted, sorter=by_position), mode="clip")
+        is_in = self.window.holds(asking[:, None], self.rows.positions[rows])
+        return np.nonzero(is_in)[0], rows[is_in]
+
+
+def _above_kth_lowest(ranks: Array, k: int) -> Array:
+    """For each line, a value that k of its ranks do not exceed, and few more. Infinity if it has too few."""
+    count, groups = len(ranks), ranks.shape[1] // FOLD
+    if groups > 4 * k:
+        ranks = np.fmin.reduce(ranks[:, : FOLD * groups].reshape(count, FOLD, groups), axis=1)
+    last = min(k, ranks.shape[1]) - 1
+    return np.fmin(np.partition(ranks, last, axis=1)[:, last], np.inf)
 
 
 def squared_distances(first: Array, first_index: Array, second: Array, second_index: Array) -> Array:

@@ -9,10 +9,11 @@ from functools import reduce
 
 import numpy as np
 
+from daskdim.core.compiling import read_only
 from daskdim.core.rows import Array, Rows, Sized, tiles
 from daskdim.neighbours.cells import CellIndex, Cells, Lists, Shortlists
-from daskdim.neighbours.compiled import copy_rows, merge_lists, read_only, take_in
-from daskdim.neighbours.exact import Neighbours
+from daskdim.neighbours.compiled import copy_rows, merge_lists, take_in
+from daskdim.neighbours.exact import NO_WINDOW, Neighbours, TimeWindow
 
 NEIGHBOUR_BYTES = 1 << 29  # the most that `Winners` spends: enough for the 224 bands of a spectrometer
 
@@ -26,27 +27,30 @@ class Probes(Sized):
     visits: Lists
     bounds: Array
     k: int
+    window: TimeWindow = NO_WINDOW
 
     @staticmethod
-    def of(cells: Cells, sample: Rows, queries: Rows, k: int, n_rows: int, wanted: float) -> tuple[Probes, float]:
+    def of(
+        cells: Cells, sample: Rows, queries: Rows, k: int, n_rows: int, wanted: float, window: TimeWindow
+    ) -> tuple[Probes, float]:
         """Plan the search of `n_rows` from a `sample` of them. Also gives the recall on that sample."""
         from scipy.special import bdtrc
 
         # Few of a query's k nearest are in the sample, so its next one there almost surely lies beyond them.
         share = len(sample) / n_rows
         beyond = int(np.clip(np.argmax(bdtrc(np.arange(k + 1), k, share) < 0.003) + 1, 2, k))
-        index, recall = CellIndex.of(cells, sample, k).calibrated(
+        index, recall = CellIndex.of(cells, sample, k, window=window).calibrated(
             sample, beyond, max(1, round(k * share)), wanted, len(queries) / share
         )
         homes, best = index.search_homes(queries, beyond)
         visits = index.cells.visits(queries.values, homes, best.bounds, at_home=True)
         if share < 1 / 16:  # tighter bounds repay a search of the sample only over many rows
             best = index.scan(queries, visits, Shortlists.within(best.bounds, beyond))
-        return Probes(index.cells, queries, visits, best.bounds, k), recall
+        return Probes(index.cells, queries, visits, best.bounds, k, window), recall
 
     def search_in(self, rows: Rows, winners: Winners) -> Neighbours | None:
         """The candidates among `rows`, by position, unless the `winners` take them."""
-        index = CellIndex.of(self.cells, rows, self.k)
+        index = CellIndex.of(self.cells, rows, self.k, window=self.window)
         bounds = np.minimum(self.bounds, winners.best.distances[:, -1]) if winners.is_on else self.bounds
         best = index.scan(self.queries, self.visits, Shortlists.within(bounds, self.k))
         if not winners.is_on:

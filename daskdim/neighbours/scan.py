@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from daskdim.core.compiling import compiled, inlined
 from daskdim.core.rows import Array
-from daskdim.neighbours.compiled import AHEAD, compiled, distance_in, inlined
+from daskdim.neighbours.compiled import AHEAD, distance_in
 from daskdim.neighbours.vectors import HEIGHT, LANES, lowest_bit, near_pairs, prefetch
 
 QUERY_TILE = 32 * LANES
@@ -66,6 +67,14 @@ def _insert(keys: Array, query: Any, key: int) -> None:
 
 
 @inlined
+def _is_in_window(first: int, second: int, window: Array) -> bool:
+    """As `TimeWindow.holds`."""
+    stride, length, steps = window[0], window[1], window[2]
+    gap, span = abs(first - second), stride * length
+    return gap <= steps * stride and gap % stride == 0 and first // span == second // span
+
+
+@inlined
 def _half_bound(keys: Array, query: Any) -> np.float32:
     return np.float32(0.5) * distance_in(keys[query, 0])
 
@@ -81,11 +90,12 @@ def scan_cells(
     visitors: Array,
     visitor_starts: Array,
     scale: Array,
+    window: Array,
     keys: Array,
 ) -> None:
     """Improve each query's `keys` (the bits of a squared distance, then a row) with the cells that it visits.
 
-    Differences between rows are multiplied by `scale`.
+    Differences between rows are multiplied by `scale`. `window` has the fields of a `TimeWindow`.
     """
     words, largest = (rows.shape[1] + 1) // 2, 0
     for cell in range(len(member_starts) - 1):
@@ -125,7 +135,7 @@ def scan_cells(
             query, row = np.uint64(visitors[first + panel * LANES + pairs[pair, 0]]), np.uint64(pairs[pair, 1])
             distance = np.float32(_squared_distance(rows, row, queries, query, scale))
             key = np.int64(distance.view(np.int32)) << 32 | pairs[pair, 1]
-            pairs[pair, 1] = key if positions[row] != query_positions[query] else NEVER
+            pairs[pair, 1] = NEVER if _is_in_window(positions[row], query_positions[query], window) else key
         for pair in range(listed):
             i = panel * LANES + pairs[pair, 0]
             query = np.uint64(visitors[first + i])

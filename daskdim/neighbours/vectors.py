@@ -10,12 +10,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numba.extending
 from llvmlite import ir
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 HEIGHT, LANES = 4, 16  # rows by lanes in one step, so that the answers fill 64 bits
-LINE_BYTES = 64
+LINE_BYTES = 64  # of the processor's cache
+
+intrinsic: Any = numba.extending.intrinsic  # its functions are called without their first argument
 
 _INT, _LONG = ir.IntType(32), ir.IntType(64)
 _INTS, _FLOATS = ir.VectorType(_INT, LANES), ir.VectorType(ir.FloatType(), LANES)
@@ -75,7 +77,8 @@ class _Emitter:
         return updated[1:]
 
 
-def _near_pairs(_: Any, rows: Any, row_terms: Any, row: Any, panels: Any, query_terms: Any, panel: Any) -> Any:
+@intrinsic
+def near_pairs(_: Any, rows: Any, row_terms: Any, row: Any, panels: Any, query_terms: Any, panel: Any) -> Any:
     """Bit LANES * i + j says, for row `row + i` and query j of the panel, that
 
         dot product * row's unit * query's unit - row's offset >= query's limit.
@@ -113,7 +116,8 @@ def _near_pairs(_: Any, rows: Any, row_terms: Any, row: Any, panels: Any, query_
     return numba.int64(rows, row_terms, numba.int64, panels, query_terms, numba.int64), generate
 
 
-def _lowest_products(_: Any, rows: Any, panels: Any, out: Any, panel: Any) -> Any:
+@intrinsic
+def lowest_products(_: Any, rows: Any, panels: Any, out: Any, panel: Any) -> Any:
     """For each lane of `panels[0]` (w, LANES), the first of `rows` (n, w) whose product with it is lowest.
 
     The indices go to `out[panel, 0]`. n is a multiple of HEIGHT.
@@ -144,7 +148,8 @@ def _lowest_products(_: Any, rows: Any, panels: Any, out: Any, panel: Any) -> An
     return numba.void(rows, panels, out, numba.int64), generate
 
 
-def _prefetch(_: Any, rows: Any, row: Any) -> Any:
+@intrinsic
+def prefetch(_: Any, rows: Any, row: Any) -> Any:
     """Start to bring `rows[row]` into the cache."""
 
     def generate(*call: Any) -> Any:
@@ -164,14 +169,9 @@ def _prefetch(_: Any, rows: Any, row: Any) -> Any:
     return numba.void(rows, numba.int64), generate
 
 
-def _lowest_bit(_: Any, bits: Any) -> Any:
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.cttz(arguments[0], ir.IntType(1)(1))
 
     return numba.int64(numba.int64), generate
-
-
-near_pairs: Any = intrinsic(_near_pairs)
-lowest_products: Any = intrinsic(_lowest_products)
-prefetch: Any = intrinsic(_prefetch)
-lowest_bit: Any = intrinsic(_lowest_bit)

@@ -77,21 +77,21 @@ def _encode(
 
 def _build(plan: Plan, *parts: tuple[Rows, Cells | None, Any]) -> _Indexed:
     rows, cells = Rows.concatenate([part[0] for part in parts]), parts[0][1]
-    index: Index = ExactIndex(rows)
+    index: Index = ExactIndex(rows, plan.window)
     measured, groups = 1.0, np.zeros(len(rows), int)
     if cells is not None:
         from daskdim.neighbours.cells import CellIndex
 
         homes = np.concatenate([part[2] for part in parts])
-        index, measured = CellIndex.of(cells, rows, plan.k, homes).calibrated(
+        index, measured = CellIndex.of(cells, rows, plan.k, homes, plan.window).calibrated(
             _first_drawn(rows, plan), plan.k, plan.k, RECALL, plan.queries
         )
         groups = homes[rows.ascending_order()]
     elif plan.search == "pynndescent":
         from daskdim.neighbours.descent import DescentIndex
 
-        index, audit = DescentIndex.of(rows, plan.k, plan.seed), _first_drawn(rows, plan)
-        measured = recall(index.search(audit, plan.k), ExactIndex(rows).search(audit, plan.k))
+        index, audit = DescentIndex.of(rows, plan.k, plan.seed, plan.window), _first_drawn(rows, plan)
+        measured = recall(index.search(audit, plan.k), ExactIndex(rows, plan.window).search(audit, plan.k))
     asking = draw_order(index.rows.positions, plan.queries, plan.seed)
     later = asking[SAMPLE_ROWS:]
     later[:] = later[np.argsort(groups[later] * len(rows) + later)]  # a batch of queries then visits few cells

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from daskdim.neighbours.exact import EXACT_ROWS
+from daskdim.neighbours.exact import EXACT_ROWS, NO_WINDOW, TimeWindow
 from daskdim.projection.nndim.information import Estimator, default_neighbours
 from daskdim.survey.survey import Survey
 
@@ -31,7 +31,10 @@ def sample_size(queries: Queries) -> int:
 
 @dataclass(frozen=True)
 class Plan:
-    """`queries` rows each ask for `k` neighbours. With `may_grow`, more ask while the answer is unsettled."""
+    """`queries` rows each ask for `k` neighbours outside their time `window`.
+
+    With `may_grow`, more ask while the answer is unsettled.
+    """
 
     estimator: Estimator
     k: int
@@ -39,17 +42,24 @@ class Plan:
     search: Search
     may_grow: bool
     seed: int
+    window: TimeWindow = NO_WINDOW
 
     @staticmethod
     def of(
-        survey: Survey, estimator: Estimator, n_neighbors: int | None, queries: Queries, search: Search, seed: int
+        survey: Survey,
+        estimator: Estimator,
+        n_neighbors: int | None,
+        queries: Queries,
+        search: Search,
+        seed: int,
+        window: TimeWindow = NO_WINDOW,
     ) -> Plan:
         n_rows = survey.n_rows
         count = min(n_neighbors or default_neighbours(n_rows, survey.n_varying, estimator), n_rows - 2)
         asking = min(queries, n_rows) if isinstance(queries, int) else n_rows
         if queries == "auto" and n_rows > SAMPLE_ROWS:
             asking = PROBES
-        return Plan(estimator, count + 1, asking, _resolved(search, n_rows), queries == "auto", seed)
+        return Plan(estimator, count + 1, asking, _resolved(search, n_rows), queries == "auto", seed, window)
 
     def report(self, n_rows: int) -> dict[str, Any]:
         return {

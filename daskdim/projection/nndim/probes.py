@@ -70,7 +70,7 @@ def _draw_usable(choose: Callable[[Sequence[Rows]], Rows], standardiser: Standar
 
 def _find_exactly(survey: Survey, plan: Plan, queries: Rows) -> Neighbours:
     return survey.usable.reduce(
-        "neighbours", partial(_search_exactly, plan.k), merge_neighbours, survey.standardiser, queries
+        "neighbours", partial(_search_exactly, plan), merge_neighbours, survey.standardiser, queries
     )
 
 
@@ -80,7 +80,7 @@ def _find_in_cells(survey: Survey, plan: Plan, cells: Cells, asking: Rows) -> tu
     sample, queries = (standardiser.encode_rows(rows, np.float32) for rows in (survey.sample, asking))
     cells = replace(cells, origin=origin, scale=scale)
     # After a product on all cores, the threads of BLAS would spin on them through the start of the pass.
-    probes, recall = on_one_core(Probes.of, cells, sample, queries, plan.k, survey.n_rows, RECALL)
+    probes, recall = on_one_core(Probes.of, cells, sample, queries, plan.k, survey.n_rows, RECALL, plan.window)
     winners = Winners(len(queries), plan.k, standardiser.width)
     elsewhere = survey.usable.reduce("neighbours", _search_cells, _merge_given, standardiser, probes, winners)
     if elsewhere is None:
@@ -89,9 +89,9 @@ def _find_in_cells(survey: Survey, plan: Plan, cells: Cells, asking: Rows) -> tu
     return merge_neighbours([elsewhere, winners.best]) if winners.is_on else elsewhere, None, recall
 
 
-def _search_exactly(k: int, standardiser: Standardiser, queries: Rows, rows: Rows) -> Neighbours:
+def _search_exactly(plan: Plan, standardiser: Standardiser, queries: Rows, rows: Rows) -> Neighbours:
     rows = standardiser.encode_rows(rows, float)
-    return ExactIndex(rows).search(queries, k).by_position(rows)
+    return ExactIndex(rows, plan.window).search(queries, plan.k).by_position(rows)
 
 
 def _search_cells(standardiser: Standardiser, probes: Probes, winners: Winners, rows: Rows) -> Neighbours | None:
