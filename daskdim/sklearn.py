@@ -18,6 +18,7 @@ from daskdim.core.axis_weights import Order, QuadraticMetric
 from daskdim.core.rows import Array
 from daskdim.distance.fit import fit_distance
 from daskdim.distance.metrics import MetricName
+from daskdim.model.fitting import Trim
 from daskdim.projection.fit import Method, fit_projection
 from daskdim.projection.nndim.information import Estimator
 from daskdim.projection.nndim.plan import Queries, Search
@@ -67,6 +68,7 @@ class Projector(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _TableEstimat
         queries: Queries = "auto",
         neighbors: Search = "auto",
         standardize: bool = True,
+        trim: Trim = "auto",
         random_state: Seed = 0,
     ) -> None:
         self.n_components = n_components
@@ -76,6 +78,7 @@ class Projector(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _TableEstimat
         self.queries = queries
         self.neighbors = neighbors
         self.standardize = standardize
+        self.trim = trim
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
@@ -128,6 +131,7 @@ class OutlierDetector(OutlierMixin, _TableEstimator):
         n_neighbors: int = 10,
         max_reference: int = 1_000_000,
         standardize: bool = True,
+        trim: Trim = "auto",
         random_state: Seed = 0,
     ) -> None:
         self.metric = metric
@@ -139,6 +143,7 @@ class OutlierDetector(OutlierMixin, _TableEstimator):
         self.n_neighbors = n_neighbors
         self.max_reference = max_reference
         self.standardize = standardize
+        self.trim = trim
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
@@ -188,6 +193,7 @@ class Clusterer(ClusterMixin, _TableEstimator):
         max_iter: int = 300,
         tol: float = 1e-3,
         standardize: bool = True,
+        trim: Trim = "auto",
         random_state: Seed = 0,
     ) -> None:
         self.n_clusters = n_clusters
@@ -198,6 +204,7 @@ class Clusterer(ClusterMixin, _TableEstimator):
         self.max_iter = max_iter
         self.tol = tol
         self.standardize = standardize
+        self.trim = trim
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:

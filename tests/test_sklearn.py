@@ -14,6 +14,9 @@ from support import clustered, table
 import daskdim
 from daskdim.sklearn import Clusterer, OutlierDetector, Projector
 
+FOR_LABELLED_DATA = {"feature_dims", "variables", "missing", "by", "sample_weights", "feature_weights", "progress"}
+FOR_LABELLED_DATA |= {"background", "smooth"}
+
 
 @parametrize_with_checks([Projector(), OutlierDetector(), Clusterer(3, n_init=2)])
 def test_scikit_learn_checks(estimator, check):
@@ -28,6 +31,7 @@ def test_estimators_have_the_parameters_and_defaults_of_their_fits(estimator, fi
     parameters = inspect.signature(fit).parameters.values()
     defaults = {each.name: each.default for each in parameters if each.kind == each.KEYWORD_ONLY}
     own = estimator().get_params()
+    defaults = {name: default for name, default in defaults.items() if name not in FOR_LABELLED_DATA}
     # An estimator must work without arguments, so it has a value where the fit has none.
     assert {name for name in defaults if own[name] != defaults[name]} <= {"n_clusters", "contamination"}
 
