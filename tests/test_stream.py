@@ -1,7 +1,9 @@
 import itertools
 import threading
+import time
 import weakref
 
+import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
@@ -129,3 +131,86 @@ def test_bad_arguments_are_refused_at_the_call():
         daskdim.stream(DISTANCE, [], method="predict")
     with pytest.raises(ValueError, match="read_ahead must be a whole number from 0"):
         daskdim.stream(DISTANCE, [], read_ahead=-1)
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("files")
+    for number, piece in enumerate(pieces(50)):
+        piece.drop_vars("sample").rename("level").to_netcdf(folder / f"{number}.nc")
+    return sorted(folder.iterdir())
+
+
+def without_xarray(path):
+    with netCDF4.Dataset(path) as file:
+        return table(np.asarray(file["level"][:]))
+
+
+class Slow(daskdim.Distance):
+    def score(self, data):
+        time.sleep(0.15)
+        return super().score(data)
+
+
+def slow_distance():
+    return Slow._from_state(DISTANCE._state())
+
+
+@pytest.mark.parametrize(
+    "opened",
+    [
+        xr.open_dataset,
+        xr.load_dataarray,
+        lambda path: xr.open_dataset(path, chunks={}),
+        lambda path: xr.load_dataarray(path) + 0,
+        without_xarray,
+    ],
+    ids=["lazy", "loaded", "dask", "computed", "netCDF4"],
+)
+def test_a_netcdf_source_never_runs_beside_the_caller(files, opened, monkeypatch):
+    """netCDF-C is not thread-safe, and the caller may use it between any two results."""
+    caller_runs, clashes = False, []
+
+    def noted(function):
+        def call(*args):
+            clashes.append(caller_runs)
+            result = function(*args)
+            clashes.append(caller_runs)
+            return result
+
+        return call
+
+    wrapper = xr.backends.netCDF4_.NetCDF4ArrayWrapper
+    monkeypatch.setattr(wrapper, "__getitem__", noted(wrapper.__getitem__))
+    results = []
+    for result in daskdim.stream(DISTANCE, map(noted(opened), files), read_ahead=4):
+        caller_runs = True
+        time.sleep(0.01)
+        results.append(result)
+        caller_runs = False
+    assert clashes and not any(clashes)
+    np.testing.assert_allclose(np.concatenate(results), DISTANCE.score(DATA))
+
+
+def test_netcdf_files_are_read_ahead_of_slow_work_and_errors_keep_their_place(files):
+    taken = []
+    chunks = (taken.append(path) or xr.open_dataset(path) for path in [*files[:3], files[0].with_name("absent.nc")])
+    results = daskdim.stream(slow_distance(), chunks, read_ahead=2)
+    for count in (1, 2, 3):
+        assert len(next(results)) == 50 and len(taken) <= count + 2
+    with pytest.raises(FileNotFoundError):
+        next(results)
+
+
+def test_a_result_does_not_wait_for_the_next_netcdf_file(files, monkeypatch):
+    monkeypatch.setattr("daskdim.streams.read_ahead.PROMPT_SECONDS", TIMEOUT)
+    answers = []
+
+    def live():
+        for count, path in enumerate(files):
+            assert len(answers) == count
+            yield xr.open_dataset(path)
+
+    for result in daskdim.stream(DISTANCE, live(), read_ahead=4):
+        answers.append(result)
+    assert len(answers) == len(files)

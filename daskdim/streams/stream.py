@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from queue import SimpleQueue
 from typing import Any
 
 import dask
 import xarray as xr
 from dask.system import CPU_COUNT
 
-from daskdim.blocks.execution import bounded_inputs, new_key, on_one_core
+from daskdim.blocks.execution import new_key, on_one_core
 from daskdim.core import arguments
-from daskdim.labelled.variables import Data, variables_of
+from daskdim.labelled.variables import Data
 from daskdim.model.base import Model
 from daskdim.streams.methods import MethodName, loaded_result, method_name
+from daskdim.streams.read_ahead import ReadAhead
 
 
 def stream(
@@ -53,25 +52,19 @@ def stream(
     apply = partial(loaded_result, getattr(model, name))
     if client is not None:
         ahead = ahead or 2 * max(1, sum(client.nthreads().values()))
-        return _on_cluster(name, apply, map(_detached, chunks), ahead, client)
+        return _on_cluster(name, apply, iter(chunks), ahead, client)
     if ahead:
-        return _on_threads(apply, map(_detached, chunks), ahead)
+        return _on_threads(apply, iter(chunks), ahead)
     return (apply(chunk) for chunk in chunks)
 
 
-def _detached(chunk: Data) -> Data:
-    """A copy, since a source may refill its buffer while the chunk still waits for its turn."""
-    variables_of(chunk)  # refuses other types
-    return chunk.copy(deep=True)
-
-
-def _on_threads(function: Callable[[Any], Any], items: Iterator[Any], ahead: int) -> Generator[Any]:
+def _on_threads(function: Callable[[Any], Any], chunks: Iterator[Any], ahead: int) -> Generator[Any]:
     with ThreadPoolExecutor(min(ahead, CPU_COUNT), "daskdim-stream") as pool:
-        yield from _in_order(partial(pool.submit, on_one_core, function), items, ahead)
+        yield from ReadAhead(chunks, ahead, partial(pool.submit, on_one_core, function), function).results()
 
 
 def _on_cluster(
-    name: str, function: Callable[[Any], Any], items: Iterator[Any], ahead: int, client: Any
+    name: str, function: Callable[[Any], Any], chunks: Iterator[Any], ahead: int, client: Any
 ) -> Generator[Any]:
     """`function` reaches each worker once, also one that joins later.
 
@@ -80,48 +73,15 @@ def _on_cluster(
     """
     from daskdim.streams.plugin import FunctionPlugin, call_plugin
 
-    def submit(item: Any) -> Any:
-        with bounded_inputs():
-            loaded = client.compute(item) if dask.is_dask_collection(item) else item
-            return client.submit(call_plugin, plugin, loaded, key=new_key(name))
+    def submit(chunk: Any) -> Any:
+        loaded = client.compute(chunk) if dask.is_dask_collection(chunk) else chunk
+        return client.submit(call_plugin, plugin, loaded, key=new_key(name))
 
     plugin = new_key("model")
     client.register_plugin(FunctionPlugin(function), name=plugin)
     try:
-        yield from _in_order(submit, items, ahead)
+        yield from ReadAhead(chunks, ahead, submit, None).results()
     finally:
         if client.status == "running":
             with suppress(OSError):  # a lost connection is reported by the result that it cost
                 client.unregister_worker_plugin(plugin)
-
-
-def _in_order(submit: Callable[[Any], Any], items: Iterator[Any], ahead: int) -> Generator[Any]:
-    """A thread takes the items, so that a finished result never waits for an item that is slow to come."""
-    slots, stopped = threading.Semaphore(ahead), threading.Event()
-    pending: SimpleQueue[Any] = SimpleQueue()
-
-    def feed() -> None:
-        try:
-            while slots.acquire() and not stopped.is_set():
-                item = next(items, None)
-                if item is None or stopped.is_set():
-                    break
-                pending.put(submit(item))
-        except BaseException as error:  # raised to the reader, after the results that came before it
-            failed: Future[Any] = Future()
-            failed.set_exception(error)
-            pending.put(failed)
-        pending.put(None)
-
-    threading.Thread(target=feed, name="daskdim-read-ahead", daemon=True).start()
-    try:
-        while (future := pending.get()) is not None:
-            result = future.result()
-            slots.release()
-            yield result
-    finally:
-        stopped.set()
-        slots.release()
-        while not pending.empty():
-            if (future := pending.get()) is not None:
-                future.cancel()
