@@ -1,0 +1,189 @@
+"""Passes in which a sample meets its neighbours on the grid, whichever blocks they are in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from dask.system import CPU_COUNT
+from numpy.typing import DTypeLike
+
+from daskdim.blocks.apply import apply
+from daskdim.blocks.blocks import Blocks
+from daskdim.blocks.execution import Part, in_threads, new_key, on_one_core, share
+from daskdim.blocks.source import BLOCK_ELEMENTS, Source, largest_block, split, windows_of
+from daskdim.core.rows import Array, Rows, Sized
+from daskdim.core.standardiser import RowMap, Standardiser
+from daskdim.core.windows import StepEnds
+
+PATCH_ELEMENTS = 1 << 22  # of reduced rows. A function makes several copies, which together are about one block
+THICK, THIN = 16, 4  # a patch's width in halos: with these, the halos add an eighth and a half to the work
+STEP_ELEMENTS = 1 << 25  # with more values, steps are drawn: the ends that wait for another block then fit in memory
+STEPS_PER_COORDINATE = 64  # but no fewer than this along each axis, for a scatter that is sound in every direction
+
+
+@dataclass(frozen=True, eq=False)
+class WindowMap(Sized):
+    """A `function` of the samples within `halo` of each sample, along each sample axis.
+
+    `function(patch, origin, core)` gets a part of the grid (*grid, numbers), which it must not change, the index
+    of its first sample in the whole grid, and the slices of it that are no halo. It gives the results in that
+    core (*core, *shape), and treats the patch's edges as the grid's.
+
+    The patch holds about `patch_elements` results of the `row_map`, or raw rows without one. Blocks wait in
+    memory for their neighbours, so it pays to reduce each row to a few numbers first.
+    """
+
+    row_map: RowMap | None
+    function: Callable[[Array, tuple[int, ...], tuple[slice, ...]], Array]
+    halo: tuple[int, ...]
+    dtype: DTypeLike
+    shape: tuple[int, ...] = ()
+    patch_elements: int = PATCH_ELEMENTS
+
+
+def apply_windows(name: str, source: Source, window_map: WindowMap) -> Any:
+    """As `apply`: at once for local arrays, and lazily, in the input's sample chunks, for Dask's."""
+    row_map = window_map.row_map
+    halo = tuple(min(half, max(0, size - 1)) for half, size in zip(window_map.halo, source.shape, strict=True))
+    limit = max(1, window_map.patch_elements // (source.n_features if row_map is None else row_map.shape[0]))
+    if not source.is_local:
+        return _apply_lazily(name, source, window_map, halo, limit)
+    out = np.empty((*source.shape, *window_map.shape), window_map.dtype)
+
+    def fill(window: tuple[slice, ...]) -> None:
+        outer = _with_halo(window, halo, source.shape)
+        rows = source.read(outer) if row_map is None else row_map(source.read(outer))
+        patch = rows.reshape((*(span.stop - span.start for span in outer), -1))
+        out[window] = _on_patch(window_map.function, patch, window, outer)
+
+    for_each_core = max(1 << 14, -(-source.n_samples // CPU_COUNT))
+    limit = min(limit, for_each_core, max(1, BLOCK_ELEMENTS // source.n_features))
+    if out.size:
+        in_threads(fill, list(windows_of(_patch_chunks([(size,) for size in source.shape], halo, limit))))
+    return out
+
+
+def _apply_lazily(name: str, source: Source, window_map: WindowMap, halo: tuple[int, ...], limit: int) -> Any:
+    import dask.array as da
+
+    from daskdim.blocks.chunked import Grid, sample_chunks, whole_rows
+
+    ndim, given = len(halo), sample_chunks(source)
+    if source.n_samples == 0:
+        return da.empty((*source.shape, *window_map.shape), dtype=window_map.dtype, chunks=(*given, *window_map.shape))
+    if window_map.row_map is None:
+        rows = da.concatenate([whole_rows(array, given).astype(source.dtype) for array in source.arrays], axis=-1)
+    else:
+        rows = apply(f"{name}-rows", source, window_map.row_map)
+    chunks = _patch_chunks(given, halo, limit)
+    patches = rows.rechunk((*chunks, -1))
+    if depth := {axis: half for axis, half in enumerate(halo) if half and len(chunks[axis]) > 1}:
+        patches = da.overlap.overlap(patches, depth, boundary="none", allow_rechunk=False)
+    trailing = window_map.shape or (1,)  # in place of the patches' last axis, which Dask would copy to drop it
+    results = da.map_blocks(
+        _PatchMap(Grid(tuple(chunks)).window, halo, source.shape, window_map.dtype, trailing),
+        patches,
+        share("window-function", window_map.function),
+        name=new_key(name),
+        chunks=(*chunks, *((size,) for size in trailing)),
+        new_axis=range(ndim + 1, ndim + len(trailing)),
+        meta=np.empty((0,) * (ndim + len(trailing)), window_map.dtype),
+    )
+    return (results if window_map.shape else results[..., 0]).rechunk((*given, *window_map.shape))
+
+
+@dataclass(frozen=True)
+class _PatchMap:
+    window_of: Callable[[Sequence[int]], tuple[slice, ...]]
+    halo: tuple[int, ...]
+    grid_shape: tuple[int, ...]
+    dtype: DTypeLike
+    trailing: tuple[int, ...]
+
+    def __call__(self, patch: Array, function: Callable[..., Array], block_id: Sequence[int] = ()) -> Array:
+        window = self.window_of(block_id)
+        outer = _with_halo(window, self.halo, self.grid_shape)
+        results = on_one_core(_on_patch, function, np.ma.filled(patch, np.nan), window, outer)
+        return results.astype(self.dtype, copy=False).reshape((*results.shape[: len(window)], *self.trailing))
+
+
+def _with_halo(window: Sequence[slice], halo: Sequence[int], shape: Sequence[int]) -> tuple[slice, ...]:
+    return tuple(
+        slice(max(0, span.start - half), min(size, span.stop + half)) for span, half, size in zip(window, halo, shape)
+    )
+
+
+def _on_patch(function: Callable[..., Array], patch: Array, window: Sequence[slice], outer: Sequence[slice]) -> Array:
+    """The results in `window`, from the patch over `outer`."""
+    origin = tuple(span.start for span in outer)
+    core = tuple(slice(span.start - first, span.stop - first) for span, first in zip(window, origin))
+    return function(patch, origin, core)
+
+
+def _patch_chunks(chunks: Sequence[Sequence[int]], halo: Sequence[int], limit: int) -> list[tuple[int, ...]]:
+    """Chunks of about `limit` samples at most, as far as each can stay several halos wide."""
+    result = [_at_least(sizes, max(1, THIN * half // 2)) for sizes, half in zip(chunks, halo)]
+    for halos in (THICK, THIN):
+        for axis, half in enumerate(halo):
+            if (largest := largest_block(result)) > 1.5 * limit:
+                longest = max(1, halos * half, max(result[axis]) * limit // largest)
+                result[axis] = _at_least(split([result[axis]], longest)[0], max(1, half))
+    return result
+
+
+def _at_least(sizes: Sequence[int], least: int) -> tuple[int, ...]:
+    """Join neighbouring chunks until each has this size."""
+    joined = [0]
+    for size in sizes:
+        if joined[-1] < least:
+            joined[-1] += size
+        else:
+            joined.append(size)
+    if len(joined) > 1 and joined[-1] < least:
+        joined[-2:] = [sum(joined[-2:])]
+    return tuple(joined)
+
+
+def reduce_steps(
+    blocks: Blocks,
+    source: Source,
+    n_rows: int,
+    standardiser: Standardiser,
+    axes: Sequence[int],
+    kernel: Callable[[Rows], Part],
+    merge: Callable[[Sequence[Part]], Part],
+    seed: int,
+) -> Part:
+    """One pass over the steps between usable samples that are adjacent along these `axes` of the `source`.
+
+    Its `n_rows` usable rows are in `blocks`. `kernel` gets the steps as rows in the standardiser's coordinates,
+    and may get none. On a large archive it gets a uniform draw of them, which is the same for any chunks.
+    """
+    width = standardiser.width
+    drawn = min(1.0, max(STEP_ELEMENTS / width, STEPS_PER_COORDINATE * width) / n_rows)
+    lines = [(source.numbering.strides[axis], source.shape[axis]) for axis in axes]
+    of_block = partial(_steps_of_block, kernel, partial(StepEnds.places, lines=lines, share=drawn, seed=seed))
+    return blocks.reduce("steps", of_block, partial(_merge_steps, kernel, merge), standardiser)[0]
+
+
+def _steps_of_block(
+    kernel: Callable[[Rows], Part], places: Callable[[Array], tuple[Array, ...]], standardiser: Standardiser, rows: Rows
+) -> tuple[Part, StepEnds]:
+    starts, start_numbers, ends, end_numbers = places(rows.positions)
+    sides = []
+    for indices, numbers in ((starts, start_numbers), (ends, end_numbers)):
+        side = rows.take(indices)
+        sides.append(standardiser.encode_rows(Rows(side.values, numbers, side.weights), float))
+    steps, left = StepEnds(*sides).joined()
+    return kernel(steps), left
+
+
+def _merge_steps(
+    kernel: Callable[[Rows], Part], merge: Callable[[Sequence[Part]], Part], parts: Sequence[tuple[Part, StepEnds]]
+) -> tuple[Part, StepEnds]:
+    steps, left = StepEnds.concatenate([ends for _, ends in parts]).joined()
+    return merge([*(part for part, _ in parts), kernel(steps)]), left

@@ -1,0 +1,138 @@
+"""Sums over windows of a grid, and the steps between its adjacent samples.
+
+No sum is ever taken from another, so a wild value reaches only the windows that hold it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskdim.core.rows import Array, Rows, Sized, complete_rows, scramble, take_rows
+
+
+def box_sums(values: Array, reach: Sequence[int], origin: Sequence[int]) -> Array:
+    """For each sample of `values` (*grid, ...), the sum over those within `reach` along every axis of the grid.
+
+    Edges shorten the box. `origin` is the place of the first sample in the whole grid. It fixes the order
+    of the additions, so that a box has the same sum, to the last bit, in every block that holds it.
+    """
+    for axis, (half, start) in enumerate(zip(reach, origin, strict=True)):
+        if half:
+            values = _along(values, axis, start, half)
+    return values if any(reach) else values.copy()
+
+
+def ring_sums(values: Array, reach: Sequence[int], guard: Sequence[int], origin: Sequence[int]) -> Array:
+    """As `box_sums`, without the samples within `guard` along every axis. A guard of zeros leaves out the centre."""
+    ring = None
+    axes = [axis for axis, half in enumerate(reach) if half]
+    for axis in axes:
+        # The ring so far is widened along this axis, and gains the two slabs on either side of the guard.
+        half, inner, start = reach[axis], min(guard[axis], reach[axis]), origin[axis]
+        slabs = _along(values, axis, start, half, inner)
+        ring = slabs if ring is None else np.add(slabs, _along(ring, axis, start, half), out=slabs)
+        if inner and axis != axes[-1]:
+            values = _along(values, axis, start, inner)
+    return np.zeros_like(values) if ring is None else ring
+
+
+def window_means(
+    values: Array, reach: Sequence[int], origin: Sequence[int], guard: Sequence[int] | None = None
+) -> tuple[Array, Array]:
+    """The means (*grid, k) over each box, or each ring outside a `guard`, and how many samples (*grid) each holds.
+
+    A sample of `values` (*grid, k) with a NaN or an infinity is a gap. A window of gaps alone has the mean NaN.
+    """
+    width = values.shape[-1]
+    known = complete_rows(values.reshape(-1, width)).reshape(values.shape[:-1])
+    counted = np.empty((*known.shape, width + 1), values.dtype)
+    counted[..., :width], counted[..., width] = values, 1
+    counted[~known] = 0
+    with np.errstate(over="ignore", invalid="ignore"):
+        sums = box_sums(counted, reach, origin) if guard is None else ring_sums(counted, reach, guard, origin)
+        return sums[..., :width] / sums[..., width:], sums[..., width]
+
+
+def _along(values: Array, axis: int, origin: int, half: int, guard: int | None = None) -> Array:
+    """The sums over the samples up to `half` away along one axis, but for those up to `guard` away."""
+    lines = np.moveaxis(values, axis, 0)
+    size = len(lines)
+    if guard is None:
+        sums = _runs(lines, 2 * half + 1, origin, -half, size)
+    elif guard == half:
+        sums = np.zeros_like(lines)
+    else:
+        gap = half + guard + 1  # from the start of the run before a sample to the start of that after it
+        runs = _runs(lines, half - guard, origin, -half, size + gap)
+        sums = runs[:size] + runs[gap:]
+    return np.moveaxis(sums, 0, axis)
+
+
+def _runs(lines: Array, length: int, origin: int, first: int, count: int) -> Array:
+    """The sums of `count` runs of `length` lines, which start at `first`, `first + 1`, ... Beyond the ends lie zeros.
+
+    This is van Herk's running maximum, for sums. The lines are cut into segments of `length`, so that
+    each run is the tail of one segment and the head of the next: three additions, whatever the length.
+    """
+    lead = (origin + first) % length  # segments start at multiples of the length in the whole grid
+    segments = (lead + count - 1) // length + 2
+    padded = np.zeros((segments * length, *lines.shape[1:]), lines.dtype)
+    padded[lead - first :][: len(lines)] = lines
+    tails = padded.reshape(segments, length, -1)
+    heads = tails[1:, :-1].copy()
+    for step in range(1, length - 1):
+        heads[:, step] += heads[:, step - 1]
+    for step in range(length - 2, -1, -1):
+        tails[:, step] += tails[:, step + 1]
+    tails[:-1, 1:] += heads
+    return padded[lead : lead + count]
+
+
+@dataclass(frozen=True, eq=False)
+class StepEnds(Sized):
+    """The rows at which steps between adjacent samples start, and those at which they end.
+
+    In both, a row's position is the step's number. So the two ends of a step can meet in any block, or later.
+    """
+
+    starts: Rows
+    ends: Rows
+
+    @staticmethod
+    def places(positions: Array, lines: Sequence[tuple[int, int]], share: float, seed: int) -> tuple[Array, ...]:
+        """The indices of the `positions` at which steps start and the steps' numbers, and the same for their ends.
+
+        `lines` holds the stride and the size of each axis. A `share` of the steps is drawn, by their numbers.
+        """
+        found: list[Array] = []
+        for is_end in (0, 1):
+            indices, numbers = [], []
+            for axis, (stride, size) in enumerate(lines):
+                inside = np.flatnonzero(positions // stride % size != (0 if is_end else size - 1))
+                steps = (positions[inside] - is_end * stride) * len(lines) + axis
+                drawn = slice(None) if share >= 1 else scramble(steps, seed) < np.uint64(share * 2.0**64)
+                indices.append(inside[drawn])
+                numbers.append(steps[drawn])
+            found += [np.concatenate(indices), np.concatenate(numbers)]
+        return tuple(found)
+
+    @staticmethod
+    def concatenate(parts: Sequence[StepEnds]) -> StepEnds:
+        return StepEnds(*(Rows.concatenate(side) for side in zip(*((part.starts, part.ends) for part in parts))))
+
+    def joined(self) -> tuple[Rows, StepEnds]:
+        """The steps that have both their ends here, and the ends that are left.
+
+        A step's weight is the geometric mean of those of its ends.
+        """
+        starts, ends = self.starts, self.ends
+        numbers, first, last = np.intersect1d(starts.positions, ends.positions, True, True)
+        values = take_rows(ends.values, last)
+        values -= take_rows(starts.values, first)
+        unweighted = starts.weights is None and ends.weights is None
+        weights = None if unweighted else np.sqrt(starts.weights_or_ones()[first] * ends.weights_or_ones()[last])
+        left = (side.take(np.delete(np.arange(len(side)), used)) for side, used in ((starts, first), (ends, last)))
+        return Rows(values, numbers, weights), StepEnds(*left)
