@@ -13,6 +13,7 @@ import xarray as xr
 from daskdim.blocks.apply import apply
 from daskdim.core.rows import Array, State
 from daskdim.core.standardiser import RowMap
+from daskdim.labelled.groups import Grouping
 from daskdim.labelled.matching import labels_of, locate, require_same_order
 from daskdim.labelled.results import storable
 from daskdim.labelled.samples import Samples, grid_mapping_of, grid_mappings
@@ -37,6 +38,7 @@ class Layout:
     coords: xr.Dataset
     is_dataset: bool
     grid_mapping: str
+    grouping: Grouping | None = None
 
     @staticmethod
     def of(data: Data, variables: Variables, samples: Sequence[Hashable]) -> Layout:
@@ -61,12 +63,14 @@ class Layout:
             "coords": self.coords,
             "is_dataset": self.is_dataset,
             "grid_mapping": self.grid_mapping,
+            "grouping": self.grouping and self.grouping.state(),
         }
 
     @staticmethod
     def from_state(state: State) -> Layout:
         fields = tuple(Field(each["name"], each["dims"], each["shape"], each["units"]) for each in state["fields"])
-        return Layout(fields, state["coords"], state["is_dataset"], state["grid_mapping"])
+        grouping = Grouping.from_state(state["grouping"]) if state.get("grouping") else None
+        return Layout(fields, state["coords"], state["is_dataset"], state["grid_mapping"], grouping)
 
     @property
     def sizes(self) -> dict[Hashable, int]:

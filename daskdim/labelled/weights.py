@@ -10,10 +10,11 @@ import numpy as np
 import xarray as xr
 
 from daskdim.core.rows import Array
+from daskdim.labelled.cf import cf_attribute, crs_coordinates, grid_mapping_of, is_latitude
 from daskdim.labelled.layout import Layout
 from daskdim.labelled.matching import labels_of, locate
 from daskdim.labelled.samples import Samples
-from daskdim.labelled.variables import Data, decoded, require_numeric
+from daskdim.labelled.variables import Data, Names, decoded, require_numeric, select
 
 
 def sample_weights_of(weights: xr.DataArray | None, samples: Samples) -> Any:
@@ -44,6 +45,42 @@ def feature_weights_of(weights: xr.DataArray | Mapping[Any, Any] | None, data: D
     if not joined.any():
         raise ValueError("feature_weights has no positive value, so no feature is left.")
     return joined
+
+
+def area_weights(
+    data: Data, dims: Names | None = None, feature_dims: Names | None = None, variables: Names | None = None
+) -> dict[str, xr.DataArray]:
+    """cos(latitude) as the argument of a fit: `sample_weights` or `feature_weights`, whichever role latitude has."""
+    samples, used, _ = select(data, dims, feature_dims, variables)
+    latitude = _latitude(data, list(used.values()))
+    degrees = decoded(latitude.variable).to_numpy().astype(float)
+    if cf_attribute(latitude.variable, "units").startswith("rad"):
+        degrees = np.rad2deg(degrees)
+    if (np.abs(degrees) > 90.001).any():  # with room for rounding
+        raise ValueError(f"The latitude {latitude.name!r} goes beyond 90 degrees, so it gives no area weights.")
+    weights = xr.DataArray(np.cos(np.deg2rad(degrees)).clip(0), latitude.coords, latitude.dims)
+    if set(weights.dims) <= set(samples):
+        return {"sample_weights": weights}
+    if set(weights.dims).isdisjoint(samples):
+        return {"feature_weights": weights}
+    raise ValueError(f"The latitude {latitude.name!r} lies along samples and features at once: {latitude.dims}.")
+
+
+def _latitude(data: Data, used: Sequence[xr.Variable]) -> xr.DataArray:
+    """A dimension's own comes first: on a grid with a rotated pole, that one sets the cells' areas."""
+    dims = {dim for variable in used for dim in variable.dims}
+    everything = data.variables if isinstance(data, xr.Dataset) else data.coords.variables
+    along = {name: each for name, each in everything.items() if each.dims and set(each.dims) <= dims}
+    found = [name for name, each in along.items() if is_latitude(name, each)]
+    named, mappings = crs_coordinates(data, grid_mapping_of(used))
+    if "y" in along and named and mappings[named].attrs.get("grid_mapping_name") == "latitude_longitude":
+        found.append("y")
+    if not found:
+        raise ValueError(
+            f"Area weights need a latitude, and none of {tuple(data.coords)} is one. "
+            "Call it 'lat', or give it the units 'degrees_north'."
+        )
+    return data[min(found, key=lambda name: (name not in dims, name not in data.coords))]
 
 
 def _concerns_others(weights: xr.DataArray, dims: Sequence[Hashable], layout: Layout) -> bool:
