@@ -1,6 +1,7 @@
 """Stops the renames, copies and removals of a file system at a chosen step."""
 
 import os
+import shutil
 from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 
@@ -12,7 +13,7 @@ class Crash(OSError):
 
 
 @contextmanager
-def crashes(place, step, *, lasting):
+def crashes(location, step, *, lasting):
     """Fails the operation number `step`, halfway if it has several keys. If `lasting`, all later ones fail too."""
     state = SimpleNamespace(count=0, happened=False)
 
@@ -31,6 +32,12 @@ def crashes(place, step, *, lasting):
         return call
 
     with pytest.MonkeyPatch.context() as patch, suppress(Crash):
-        for owner, name in [(os, "rename"), (place.fs, "copy"), (place.fs, "rm")]:
+        for owner, name in [
+            (os, "replace"),
+            (os, "remove"),
+            (shutil, "rmtree"),
+            (location.fs, "copy"),
+            (location.fs, "rm"),
+        ]:
             patch.setattr(owner, name, failing(getattr(owner, name)))
         yield state

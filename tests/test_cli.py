@@ -73,7 +73,7 @@ def assert_written(path, expected):
     ],
 )
 def test_a_verb_writes_what_the_api_returns(run, source, output, line, verb, options):
-    assert run(f"{line} {source} {output} --dims time,x") == ("", "")
+    assert run(f"{line} {source} {output} --dims time,x") == ("", "daskdim: used level, with samples along time, x\n")
     assert_written(output, verb(DATA, DIMS, **options))
 
 
@@ -157,7 +157,7 @@ def test_a_model_is_replaced_only_if_asked(run):
         ("score in.nc out.zarr -d time,x --sample-weights size", 1, "no variable 'size'"),
         ("score in.zarr in.zarr -d time,x --overwrite", 1, "overlaps the input"),
         ("score in.zarr in.zarr/scores -d time,x", 1, "overlaps the input"),
-        ("score in.nc notes -d time,x --overwrite", 1, "is not a zarr store"),
+        ("score in.nc notes -d time,x --overwrite", 1, "is not marked"),
         ("score memory://me:hunter2@host/in.zarr out.zarr -d time", 1, "memory://host/in.zarr"),
         ("score in.nc out.zarr -d time --storage-options {hunter2", 2, "JSON object"),
         ("score in.nc out.zarr -d time --metric best", 2, "'simplicial'"),

@@ -98,7 +98,7 @@ def run(options, *arguments):
 
 def test_a_cluster_fits_and_writes_between_stores(folder, options):
     DATA.chunk(sample=250).to_zarr(f"{folder}/archive.zarr", storage_options=options, zarr_format=2)
-    write_dataset(DATA, Location.of(f"{folder}/archive.nc", options))
+    write_dataset(DATA, Location.of(f"{folder}/archive.nc", options), netcdf=True)
     with local_cluster(2) as cluster, Client(cluster):
         archive = xr.open_zarr(f"{folder}/archive.zarr", storage_options=options)
         daskdim.fit_distance(archive, "sample").save(f"{folder}/model.zarr", options)

@@ -8,7 +8,9 @@ from interruptions import Crash, crashes
 from support import clustered, table
 
 import daskdim
-from daskdim.io.locations import Location, without_credentials
+from daskdim.io.locations import Location
+from daskdim.io.messages import without_secrets
+from daskdim.io.replacing import remove
 
 DATA = table(clustered(60, 3)[0])
 OLD, NEW = (daskdim.fit_projection(DATA, "sample", n_components=count, method="pca") for count in (1, 2))
@@ -18,7 +20,7 @@ OLD, NEW = (daskdim.fit_projection(DATA, "sample", n_components=count, method="p
 def folder(request, tmp_path):
     yield request.param + str(tmp_path)
     if request.param:
-        Location.of(request.param + str(tmp_path)).remove()
+        remove(Location.of(request.param + str(tmp_path)))
 
 
 def entries(folder):
@@ -47,7 +49,7 @@ def test_a_save_that_stops_at_any_step_leaves_a_whole_model(folder, name, lastin
             break
         OLD.save(path)
         assert daskdim.load(path).n_components == 1
-    assert found == {1, 2} and step >= 3
+    assert found == {1, 2} and step >= (1 if name == "model.nc" else 4)
 
 
 def test_a_first_save_that_is_killed_does_not_block_the_next(folder):
@@ -76,9 +78,8 @@ def test_a_failed_write_leaves_the_earlier_model_alone(folder, monkeypatch):
     assert entries(folder) == ["model.zarr"]
 
 
-@pytest.mark.parametrize("occupied", ["model.zarr/notes.txt", "model.zarr.previous/notes.txt"])
-def test_other_data_is_never_replaced(folder, occupied):
-    notes = Location.of(f"{folder}/{occupied}")
+def test_other_data_is_never_replaced(folder):
+    notes = Location.of(f"{folder}/model.zarr/notes.txt")
     notes.make_parent()
     notes.fs.pipe_file(notes.path, b"mine")
     with pytest.raises(FileExistsError, match="not a daskdim model"):
@@ -102,7 +103,7 @@ def test_a_link_to_a_model_stays_a_link(tmp_path):
 
 
 def test_credentials_are_not_shown():
-    assert without_credentials("at ftp://me:a/b@c@host/x.nc?key=1, see") == "at ftp://host/x.nc see"
+    assert without_secrets("at ftp://me:a/b@c@host/x.nc?key=1, see") == "at ftp://host/x.nc see"
     place = Location.of("memory://me:hunter2@host/model.zarr", {"secret": "hunter2"})
     assert "hunter2" not in f"{place} {place!r}"
     with pytest.raises(FileNotFoundError, match="no model at memory://host/model.zarr"):

@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 import typer
+import xarray as xr
 from typer import Argument, BadParameter, Option
 
 import daskdim
-from daskdim.cli.job import Job, StorageOptions, open_input
-from daskdim.cli.options import ClusterFit, DistanceFit, Fit, ProjectionFit, given, with_groups
+from daskdim.cli.job import Engine, Input, Job, StorageOptions, say
+from daskdim.cli.options import ClusterFit, DistanceFit, Fit, ProjectionFit, given, per_dimension, with_groups
+from daskdim.io.inputs import open_input
 from daskdim.io.locations import Location
-from daskdim.io.model_files import is_model, refuse_other_data
-from daskdim.streams.methods import MethodName, as_dataset, has_time_features, stored_method_name
+from daskdim.io.messages import printable
+from daskdim.io.model_files import MARK
+from daskdim.io.results import write_table
+from daskdim.labelled.variables import select
+from daskdim.streams.methods import MethodName, as_dataset, stored_method_name
 
 _PLAIN: dict[str, Any] = {
     "rich_markup_mode": None,
@@ -28,9 +34,13 @@ app = typer.Typer(**_PLAIN)
 fit_app = typer.Typer(help="Fit a model and save it.", **_PLAIN)
 app.add_typer(fit_app, name="fit")
 
-Input = Annotated[str, Argument(metavar="INPUT", help="A zarr store or NetCDF file: a path or an fsspec URL.")]
-Output = Annotated[str, Argument(metavar="OUTPUT", help="The results: NetCDF if it ends in .nc, otherwise zarr.")]
+Source = Annotated[
+    str, Argument(metavar="INPUT", help="zarr, NetCDF, GeoTIFF, ENVI or GRIB: a path, a URL or a quoted glob.")
+]
+Output = Annotated[str, Argument(metavar="OUTPUT", help="The results: GeoTIFF (.tif), NetCDF (.nc) or zarr.")]
 ModelPath = Annotated[str, Argument(metavar="MODEL", help="The model: NetCDF if it ends in .nc, otherwise zarr.")]
+SavedDistance = Annotated[str | None, Option(metavar="PATH", help="A saved distance, in place of a fit.")]
+Rotate = Annotated[bool, Option("--rotate", help="Turn the components by varimax.")]
 
 
 def _show_version(wanted: bool) -> None:
@@ -45,47 +55,89 @@ def _top(
         bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Projections, outlier scores and clusters for zarr and NetCDF archives of any size."""
+    """Projections, outlier scores and clusters for rasters and gridded archives of any size."""
 
 
 @app.command()
 @with_groups
-def project(source: Input, output: Output, fit: Fit, own: ProjectionFit, job: Job) -> None:
+def project(source: Source, output: Output, fit: Fit, own: ProjectionFit, job: Job, rotate: Rotate = False) -> None:
     """Fit a projection and write each sample's coordinates."""
-    _write_results(daskdim.project, source, output, fit, own, job)
+    _write_results(_project_rotated if rotate else daskdim.project, source, output, fit, own, job)
 
 
 @app.command()
 @with_groups
-def score(source: Input, output: Output, fit: Fit, own: DistanceFit, job: Job) -> None:
+def score(source: Source, output: Output, fit: Fit, own: DistanceFit, job: Job) -> None:
     """Fit a distance and write each sample's score. With --contamination, also flag that share of them."""
     _write_results(daskdim.score if own.contamination is None else daskdim.outliers, source, output, fit, own, job)
 
 
 @app.command()
 @with_groups
-def cluster(source: Input, output: Output, fit: Fit, own: ClusterFit, job: Job) -> None:
+def cluster(source: Source, output: Output, fit: Fit, own: ClusterFit, job: Job) -> None:
     """Fit clusters and write each sample's label."""
     _write_results(daskdim.cluster, source, output, fit, own, job)
 
 
+@app.command()
+@with_groups
+def top(
+    source: Source,
+    output: Annotated[str, Argument(metavar="OUTPUT", help="The table, as a .csv file.")],
+    *,
+    n: Annotated[int, Option("-n", "--count", min=1, help="How many places to list.")] = 20,
+    model: SavedDistance = None,
+    fit: Fit,
+    own: DistanceFit,
+    job: Job,
+) -> None:
+    """List the most unusual places, with the features that make them so."""
+    target = job.result_output(output, source, model, table=True)
+    with _distance_and_input(model, source, fit, own, job) as (fitted, opened):
+        write_table(fitted.top(opened.data, n), target, overwrite=job.overwrite)
+
+
+@app.command()
+@with_groups
+def match(
+    source: Source,
+    output: Output,
+    *,
+    at: Annotated[Any, Option(parser=per_dimension, metavar="DIM=I,..", help="The target sample's position.")] = None,
+    target: Annotated[str | None, Option(metavar="PATH", help="A file of targets with the input's features.")] = None,
+    model: SavedDistance = None,
+    fit: Fit,
+    own: DistanceFit,
+    job: Job,
+) -> None:
+    """Write how closely each sample has a target's signature, where 1 is the same."""
+    if at is None and target is None:
+        raise BadParameter("Name the target with --at, such as --at y=33,x=50, or with --target.")
+    location = job.result_output(output, source, model, target)
+    with _distance_and_input(model, source, fit, own, job) as (fitted, opened), ExitStack() as stack:
+        holder = opened if target is None else stack.enter_context(job.reading(target, _numbered(fitted)))
+        job.write(as_dataset(fitted.match(opened.data, holder.data.isel(at)), "match"), location, opened)
+
+
 @fit_app.command()
 @with_groups
-def projection(source: Input, model: ModelPath, fit: Fit, own: ProjectionFit, job: Job) -> None:
+def projection(
+    source: Source, model: ModelPath, fit: Fit, own: ProjectionFit, job: Job, rotate: Rotate = False
+) -> None:
     """Fit and save a projection."""
-    _save_model(daskdim.fit_projection, source, model, fit, own, job)
+    _save_model(_fit_rotated if rotate else daskdim.fit_projection, source, model, fit, own, job)
 
 
 @fit_app.command()
 @with_groups
-def distance(source: Input, model: ModelPath, fit: Fit, own: DistanceFit, job: Job) -> None:
+def distance(source: Source, model: ModelPath, fit: Fit, own: DistanceFit, job: Job) -> None:
     """Fit and save a distance. With --contamination, it flags that share of new samples."""
     _save_model(daskdim.fit_distance, source, model, fit, own, job)
 
 
 @fit_app.command()
 @with_groups
-def clusters(source: Input, model: ModelPath, fit: Fit, own: ClusterFit, job: Job) -> None:
+def clusters(source: Source, model: ModelPath, fit: Fit, own: ClusterFit, job: Job) -> None:
     """Fit and save clusters."""
     _save_model(daskdim.fit_clusters, source, model, fit, own, job)
 
@@ -98,31 +150,36 @@ class Following:
     finished: Annotated[bool | None, Option("--finished", help="Take all steps as complete, and then exit.")] = None
     wait: Annotated[float | None, Option(help="Exit after this many idle seconds. By default, never.")] = None
     poll: Annotated[float | None, Option(help="The seconds between looks at the input.")] = None
+    half_life: Annotated[float | None, Option(help="Let a distance follow drift, with this memory.")] = None
 
 
 @app.command()
 @with_groups
 def apply(
     model: ModelPath,
-    source: Input,
+    source: Source,
     output: Output,
     *,
     method: Annotated[MethodName | None, Option(help="What to write. By default, the model's main result.")] = None,
+    signed: Annotated[bool, Option("--signed", help="Write contributions, negative where a feature is low.")] = False,
     follow: Annotated[str | None, Option(metavar="DIM", help="Append results as the input grows along DIM.")] = None,
     following: Following,
     job: Job,
 ) -> None:
     """Apply a saved model to an archive, or follow one that grows."""
     if follow is None and given(following):
-        raise BadParameter(f"--{next(iter(given(following)))} needs --follow.")
+        raise BadParameter(f"--{next(iter(given(following))).replace('_', '-')} needs --follow.")
     if follow is not None and job.overwrite:
         raise BadParameter("--follow resumes its output. To begin again, remove that in place of --overwrite.")
+    if signed and (follow is not None or method not in (None, "contributions")):
+        raise BadParameter("--signed goes with --method contributions, and without --follow.")
     fitted = daskdim.load(model, job.storage_options)
-    name = stored_method_name(fitted, method)
+    name = stored_method_name(fitted, "contributions" if signed else method)
     if follow is None:
-        target = job.output(output, source, model)
-        with job.reading(source, times=has_time_features(fitted)) as data:
-            job.write(as_dataset(getattr(fitted, name)(data), name), target)
+        target = job.result_output(output, source, model)
+        with job.reading(source, _numbered(fitted)) as opened, job.cluster():
+            result = getattr(fitted, name)(opened.data, **({"signed": True} if signed else {}))
+            job.write(as_dataset(result, name), target, opened)
         return
     options = {"wait": 0 if following.finished else math.inf, "progress": job.progress, **given(following)}
     with job.cluster():
@@ -134,31 +191,84 @@ def apply(
 
 @app.command()
 def info(
-    path: Annotated[str, Argument(metavar="PATH", help="A saved model, a zarr store or a NetCDF file.")],
+    path: Annotated[str, Argument(metavar="PATH", help="A saved model, or any input.")],
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     storage_options: StorageOptions = None,
+    engine: Engine = None,
 ) -> None:
     """Describe a saved model and its fit, or the variables of an archive."""
-    with open_input(Location.of(path, storage_options), times=False) as data:
-        facts, text = data.to_dict(data=False), repr(data)
-    if is_model(data):
+    with ExitStack() as stack:
+        data = open_input(Location.of(path, storage_options), stack, engine)
+        names = {name: printable(str(name)) for name in (*data.variables, *data.dims)}
+        facts, text = data.to_dict(data=False), repr(data.rename({a: b for a, b in names.items() if a != b}))
+    if MARK in data.attrs:
         model = daskdim.load(path, storage_options)
         facts = {"model": type(model).__name__, **model.report}
         if hasattr(model, "threshold"):
             facts["threshold"] = model.threshold
-        text = "\n".join([repr(model), "Report:", *(f"  {key}: {value}" for key, value in model.report.items())])
-    print(json.dumps(facts, indent=2, default=str) if as_json else text)
+        report = (printable(f"  {key}: {value}") for key, value in model.report.items())
+        text = "\n".join([repr(model), "Report:", *report])
+    _print(json.dumps(facts, indent=2, default=str) if as_json else text)
 
 
 def _write_results(verb: Callable[..., Any], source: str, output: str, fit: Fit, own: Any, job: Job) -> None:
-    target = job.output(output, source)
-    with job.reading(source, times=fit.decode_times) as data:
-        job.write(as_dataset(verb(**fit.arguments(data), **given(own), progress=job.progress), verb.__name__), target)
+    target = job.result_output(output, source)
+    with _fit_arguments(source, fit, own, job) as (arguments, opened):
+        job.write(as_dataset(verb(**arguments), verb.__name__), target, opened)
 
 
 def _save_model(function: Callable[..., Any], source: str, path: str, fit: Fit, own: Any, job: Job) -> None:
-    refuse_other_data(job.output(path, source))
-    with job.reading(source, times=fit.decode_times) as data:
-        model = function(**fit.arguments(data), **given(own), progress=job.progress)
-    model.save(path, job.storage_options)
-    print(repr(model))
+    job.check_model_output(path, source)
+    with _fit_arguments(source, fit, own, job) as (arguments, _):
+        model = function(**arguments)
+        model._say_what_was_left_out()
+        model.save(path, job.storage_options)
+    _print(repr(model))
+
+
+@contextmanager
+def _fit_arguments(source: str, fit: Fit, own: Any, job: Job) -> Iterator[tuple[dict[str, Any], Input]]:
+    """Gives the arguments of a fit and its open input. If all goes well, says which variables it used."""
+    with job.reading(source, None if fit.decode_times is False else ()) as opened, job.cluster():
+        arguments = fit.arguments(opened.data) | given(own) | {"progress": job.progress}
+        yield arguments, opened
+    samples, used, _ = select(*(arguments[key] for key in ("data", "dims", "feature_dims", "variables")))
+    say(f"used {', '.join(map(str, used))}, with samples along {', '.join(map(str, samples))}")
+
+
+@contextmanager
+def _distance_and_input(
+    model: str | None, source: str, fit: Fit, own: DistanceFit, job: Job
+) -> Iterator[tuple[Any, Input]]:
+    """The saved distance if there is one, and otherwise one that is fitted to the input."""
+    if model is None:
+        with _fit_arguments(source, fit, own, job) as (arguments, opened):
+            fitted = daskdim.fit_distance(**arguments)
+            fitted._say_what_was_left_out()
+            yield fitted, opened
+        return
+    if options := given(fit) | given(own):
+        raise BadParameter(f"--{next(iter(options)).replace('_', '-')} is an option of a fit, and --model has its own.")
+    if not isinstance(fitted := daskdim.load(model, job.storage_options), daskdim.Distance):
+        raise ValueError(f"--model takes a Distance, not a {type(fitted).__name__}. Make one with `fit distance`.")
+    with job.reading(source, _numbered(fitted)) as opened, job.cluster():
+        yield fitted, opened
+
+
+def _numbered(model: Any) -> list[Any]:
+    """The coordinates that the model's features have as plain numbers, so that the input's must not become dates."""
+    return [name for name, labels in model._layout.coords.variables.items() if labels.dtype.kind in "iuf"]
+
+
+def _fit_rotated(**arguments: Any) -> Any:
+    return daskdim.fit_projection(**arguments).rotated()
+
+
+def _project_rotated(data: xr.Dataset, **arguments: Any) -> Any:
+    model = _fit_rotated(data=data, **arguments)
+    model._say_what_was_left_out()
+    return model.transform(data)
+
+
+def _print(text: str) -> None:
+    print(*map(printable, text.split("\n")), sep="\n")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Iterator
+import sys
+from collections.abc import Collection, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -13,9 +14,18 @@ import xarray as xr
 from dask.system import CPU_COUNT
 from typer import BadParameter, Option
 
-from daskdim.blocks.execution import Runner
-from daskdim.io.datasets import open_dataset, portable, write_dataset
-from daskdim.io.locations import NETCDF_ENDINGS, Location
+from daskdim.io import rasters
+from daskdim.io.inputs import files_of, open_input, with_dates
+from daskdim.io.locations import Location
+from daskdim.io.messages import printable, without_secrets
+from daskdim.io.model_files import require_model
+from daskdim.io.replacing import require_room
+from daskdim.io.results import names_a_format, require_result_room, write_result
+
+
+def say(text: str, urls: Collection[str] = ()) -> None:
+    """One line on stderr, which is safe to show whatever names and URLs it quotes."""
+    print("daskdim:", printable(without_secrets(" ".join(text.split("\n")), urls)), file=sys.stderr)
 
 
 def _json_object(text: str) -> dict[str, Any]:
@@ -29,30 +39,51 @@ def _json_object(text: str) -> dict[str, Any]:
 StorageOptions = Annotated[
     Any, Option(parser=_json_object, metavar="JSON", envvar="DASKDIM_STORAGE_OPTIONS", help="fsspec options for URLs.")
 ]
+Engine = Annotated[str | None, Option(metavar="NAME", help="The xarray backend for the input. By default, its own.")]
+
+
+@dataclass(frozen=True)
+class Input:
+    """The `data` with dates for times, and as it is `stored`."""
+
+    data: xr.Dataset
+    stored: xr.Dataset
+
+    def with_stored_times(self, result: xr.Dataset) -> xr.Dataset:
+        """Encoding dates again could round their numbers and reword their units."""
+        for name in result.coords.keys() & self.stored.coords.keys():
+            stored, dated = self.stored.variables[name], self.data.variables[name]
+            if stored.dtype != dated.dtype and dated.equals(result.variables[name]):
+                stored = stored.copy(deep=False)
+                stored.attrs.pop("bounds", None)
+                result = result.assign_coords({name: stored})
+        return result
 
 
 @dataclass(frozen=True)
 class Job:
     """The options of every command that computes."""
 
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace the output, once the new one is whole.")] = False
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace daskdim's own earlier output.")] = False
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Compute on this Dask cluster.")] = None
     workers: Annotated[int | None, Option(min=1, help="Compute in this many local processes, not threads.")] = None
     storage_options: StorageOptions = None
+    engine: Engine = None
     progress: Annotated[bool | None, Option(help="Show progress. By default, for long work on a terminal.")] = None
 
-    def place(self, location: str) -> Location:
-        return Location.of(location, self.storage_options)
-
-    def output(self, location: str, *inputs: str) -> Location:
-        """The output's place, checked before any work is done."""
-        target = self.place(location)
-        for source in map(self.place, inputs):
-            if target.overlaps(source):
-                raise ValueError(f"The output {target} overlaps the input {source}. Choose a path outside it.")
-        target.clear_unfinished_move()
-        self._require_room(target)
+    def result_output(self, name: str, *inputs: str | None, table: bool = False) -> Location:
+        """Where a result is to go, checked before any work is done."""
+        target = self._apart_from(name, inputs)
+        require_result_room(target, overwrite=self.overwrite, table=table)
         return target
+
+    def check_model_output(self, name: str, *inputs: str | None) -> None:
+        target = self._apart_from(name, inputs)
+        if names_a_format(target):
+            raise ValueError(f"Models are not written as {target.ending}. End the name in .nc or .zarr.")
+        require_room(target, require_model)
+        if not (self.overwrite or target.is_vacant()):
+            raise FileExistsError(f"{target} exists. Pass --overwrite to replace it.")
 
     @contextmanager
     def cluster(self) -> Iterator[None]:
@@ -66,36 +97,25 @@ class Job:
             yield
 
     @contextmanager
-    def reading(self, location: str, *, times: bool) -> Iterator[xr.Dataset]:
-        with open_input(self.place(location), times=times) as data, self.cluster():
-            yield data
+    def reading(self, name: str, undecoded: Collection[Hashable] | None = ()) -> Iterator[Input]:
+        """The times of the coordinates in `undecoded` stay numbers. With None, all do."""
+        with ExitStack() as stack:
+            stored = open_input(Location.of(name, self.storage_options), stack, self.engine)
+            yield Input(stored if undecoded is None else with_dates(stored, but=undecoded), stored)
 
-    def write(self, result: xr.Dataset, target: Location) -> None:
-        """The output appears under its name only when it is whole."""
-        with target.draft() as draft:
-            writing = write_dataset(portable(result), draft, compute=False)
-            if writing is not None:
-                Runner(local=False, progress=self.progress).compute("write", writing)
-            self._require_room(target)  # another job may have ended in the meantime
-        draft.move_to(target)
+    def write(self, result: xr.Dataset, target: Location, source: Input) -> None:
+        if target.ending not in rasters.ENDINGS:  # whose bands are named by date
+            result = source.with_stored_times(result)
+        write_result(result, target, overwrite=self.overwrite, progress=self.progress)
 
-    def _require_room(self, target: Location) -> None:
-        if target.is_vacant():
-            return
-        if not (target.fs.isfile(target.path) if target.is_netcdf else target.is_store()):
-            kind = "NetCDF file" if target.is_netcdf else "zarr store"
-            raise FileExistsError(f"{target} exists and is not a {kind}. Remove it, or choose another output.")
-        if not self.overwrite:
-            raise FileExistsError(f"{target} exists. Pass --overwrite to replace it.")
-
-
-def open_input(place: Location, *, times: bool) -> xr.Dataset:
-    """Times stay the stored numbers unless `times` is set, so any calendar passes to the output as it is."""
-    if not place.exists():
-        raise FileNotFoundError(f"There is no file or store at {place}.")
-    if not place.is_netcdf and not place.is_store():
-        raise ValueError(f"{place} is not a zarr group, and its name does not end in {' or '.join(NETCDF_ENDINGS)}.")
-    return open_dataset(place, chunks="auto" if place.is_netcdf else {}, decode_times=times, decode_timedelta=times)
+    def _apart_from(self, name: str, inputs: Collection[str | None]) -> Location:
+        """An input may be a marked result too, and a glob that caught the output would read it on the next run."""
+        target = Location.of(name, self.storage_options)
+        for pattern in filter(None, inputs):
+            for source in files_of(Location.of(pattern, self.storage_options)):
+                if target.overlaps(source):
+                    raise ValueError(f"The output {target} overlaps the input {source}. Choose a path outside it.")
+        return target
 
 
 def _local_cluster(workers: int) -> Any:

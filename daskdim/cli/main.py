@@ -5,30 +5,35 @@ from __future__ import annotations
 import os
 import signal
 import sys
+import traceback
 import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from daskdim.cli.commands import app
-from daskdim.io.locations import without_credentials
+from daskdim.cli.job import say
+from daskdim.io.messages import printable, without_secrets
+
+# Libraries' advice to programmers, on which the user of a command cannot act.
+_UNHELPFUL = "Failed to open Zarr store with consolidated|(Scales|Offsets) differ across|Dataset has no geotransform"
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    arguments = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    # In MB. By default GDAL keeps tiles in 5% of the machine's memory, though a pass never returns to one.
+    os.environ.setdefault("GDAL_CACHEMAX", "64")
     # As an exception, a scheduler's request to stop removes the unfinished output and ends the workers.
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = _show_warning
-            warnings.filterwarnings("ignore", "Failed to open Zarr store with consolidated metadata")
-            status = app(
-                (sys.argv[1:] if arguments is None else arguments) or ["--help"],
-                prog_name="daskdim",
-                standalone_mode=False,
-            )
+            warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}", arguments)
+            warnings.filterwarnings("ignore", _UNHELPFUL)
+            status = app(arguments, prog_name="daskdim", standalone_mode=False)
     except Exception as error:
         if os.environ.get("DASKDIM_TRACEBACK"):
-            raise
-        _say("error", _describe(error))
+            lines = without_secrets(traceback.format_exc(), arguments).split("\n")
+            print(*map(printable, lines), sep="\n", file=sys.stderr)
+        say(f"error: {_describe(error)}", arguments)
         status = getattr(error, "exit_code", 1)
     finally:
         signal.signal(signal.SIGTERM, before)
@@ -40,11 +45,3 @@ def _describe(error: Any) -> str:
         return f"{error.format_message()} (See --help.)"
     explained = isinstance(error, ValueError | TypeError | OSError | RuntimeError | ImportError) and str(error)
     return explained or f"{type(error).__name__}: {error}"
-
-
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    _say("warning", str(message))
-
-
-def _say(kind: str, text: str) -> None:
-    print(f"daskdim: {kind}: {without_credentials(' '.join(text.split()))}", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""Datasets to and from a place."""
+"""Datasets to and from zarr and NetCDF."""
 
 from __future__ import annotations
 
@@ -8,25 +8,37 @@ import xarray as xr
 
 from daskdim.io.locations import Location
 
-_MEANING = ("dtype", "units", "calendar", "_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned")
+# The encoding that says what stored numbers mean. The rest is one format's codecs and layout.
+_MEANING = (
+    *("dtype", "units", "calendar", "grid_mapping"),
+    *("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned"),
+)
+UNDECODED: dict[str, Any] = dict.fromkeys(("mask_and_scale", "decode_times", "decode_timedelta"), False)
 
 
-def open_dataset(place: Location, **options: Any) -> xr.Dataset:
-    if not place.is_netcdf:
-        return xr.open_dataset(place.url, engine="zarr", storage_options=place.storage_options, **options)
-    if place.is_local:
-        return xr.open_dataset(place.path, engine="netcdf4", **options)
-    return xr.open_dataset(place.fs.open(place.path), **options)  # h5netcdf reads by ranges, also on workers
+def open_zarr(location: Location, **options: Any) -> xr.Dataset:
+    # Given an engine's name in place of its class, xarray imports every installed backend.
+    return xr.open_dataset(location.zarr_store(read_only=True), engine=xr.backends.ZarrBackendEntrypoint, **options)
 
 
-def write_dataset(dataset: xr.Dataset, place: Location, **options: Any) -> Any:
-    """With `compute=False`, the Dask task that writes the lazy variables, or None where nothing is left to do."""
-    if not place.is_netcdf:  # in format 2, consolidated metadata is standard, so neither writing nor reading warns
-        options |= {"zarr_format": 2, "consolidated": True, "storage_options": place.storage_options}
-        return dataset.to_zarr(place.url, **options)
-    if place.is_local:
-        return dataset.to_netcdf(place.path, engine="netcdf4", **options)
-    place.fs.pipe_file(place.path, bytes(dataset.compute().to_netcdf(engine="netcdf4")))
+def open_netcdf(location: Location, *, whole: bool = False, **options: Any) -> xr.Dataset:
+    """A file at a URL that is needed `whole` is fetched in one request."""
+    if location.is_local or whole:
+        file = location.path if location.is_local else location.fs.cat_file(location.path)
+        return xr.open_dataset(file, engine=xr.backends.NetCDF4BackendEntrypoint, **options)
+    return xr.open_dataset(location.fs.open(location.path), **options)  # h5netcdf reads by ranges, also on workers
+
+
+def write_dataset(dataset: xr.Dataset, location: Location, *, netcdf: bool = False, **options: Any) -> Any:
+    """With `compute=False`, gives the Dask task that writes the lazy variables, or None where nothing is left to do."""
+    if not netcdf:
+        version = location.zarr_format()
+        # Under a null fill value, other readers take an absent chunk for uninitialised memory.
+        options = {"zarr_format": version, "consolidated": version == 2, "write_empty_chunks": True} | options
+        return dataset.to_zarr(location.zarr_store(), **options)
+    if location.is_local:
+        return dataset.to_netcdf(location.path, engine="netcdf4", **options)
+    location.fs.pipe_file(location.path, bytes(dataset.compute().to_netcdf(engine="netcdf4")))
     return None
 
 

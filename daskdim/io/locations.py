@@ -1,142 +1,201 @@
-"""A zarr store or NetCDF file on any fsspec file system, and ways to change it that never show half of it."""
+"""Where something is stored: a path, an fsspec URL or a zarr store object."""
 
 from __future__ import annotations
 
-import glob
 import os
-import re
+import posixpath
+import traceback
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
-from typing import Any
-from uuid import uuid4
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-PathOrUrl = str | os.PathLike[str]
+from daskdim.io.messages import public_url, without_secrets
+
+if TYPE_CHECKING:
+    from zarr.abc.store import Store
+
+PathOrStore: TypeAlias = "str | os.PathLike[str] | Store"
+
+PathOrUrl: TypeAlias = PathOrStore
 
 NETCDF_ENDINGS = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf")
-_GROUP_KEYS = {".zgroup", "zarr.json"}  # without its own, a store does not open
-_METADATA_KEYS = {*_GROUP_KEYS, ".zarray", ".zattrs", ".zmetadata"}
-_PARTIAL = ".partial-"
+GROUP_KEYS = (".zgroup", "zarr.json")  # in zarr formats 2 and 3; without its own, a store does not open
 
 
-def without_credentials(text: str) -> str:
-    """`text` without the user, password and query of its URLs."""
-    return re.sub(r"(://[^\s?'\"]*)\?[^\s'\"]+", r"\1", re.sub(r"://[^\s'\"]*@", "://", text))
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Location:
-    """A zarr store, or a NetCDF file if its name ends like one. `url` and `storage_options` open it in zarr."""
+    """Either a `path` on the file system `fs`, which `url` and `storage_options` name, or a `store_object`."""
 
-    fs: Any = field(repr=False)
-    path: str = field(repr=False)
-    is_netcdf: bool
-    url: str = field(repr=False)
-    storage_options: dict[str, Any] | None = field(repr=False)
+    url: str = ""
+    storage_options: dict[str, Any] | None = None
+    fs: Any = None
+    path: str = ""
+    store_object: Any = None
 
     @staticmethod
-    def of(location: PathOrUrl, storage_options: Mapping[str, Any] | None = None) -> Location:
+    def of(where: PathOrStore, storage_options: Mapping[str, Any] | None = None) -> Location:
+        if not isinstance(where, str | os.PathLike):
+            return _of_store_object(where)
+        if not (url := os.fspath(where)):
+            raise ValueError("The path is empty. Name a file or a zarr store.")
         # zarr and other processes write through other file system objects, which would leave listings stale.
         options = {"use_listings_cache": False, **(storage_options or {})}
-        url = os.fspath(location)
-        if not url:
-            raise ValueError("The path is empty. Name a zarr store or a NetCDF file.")
-        fs, path = fsspec.url_to_fs(url, **options)
-        path = path.rstrip("/")
-        is_netcdf = path.lower().endswith(NETCDF_ENDINGS)
-        if isinstance(fs, LocalFileSystem):
+        with Location(url).hiding_secrets():
+            fs, path = fsspec.url_to_fs(url, **options)
+        if type(fs) is LocalFileSystem:
             path = os.path.realpath(path)  # a link stays, and what it points to is replaced
-            return Location(fs, path, is_netcdf, path, None)
-        in_memory = url.startswith("memory://")  # for which zarr refuses any options
-        return Location(fs, path, is_netcdf, url.rstrip("/"), None if in_memory else options)
+            return Location(path, None, fs, path)
+        return Location(url if url.endswith("://") else url.rstrip("/"), options, fs, path.rstrip("/"))
 
     def __str__(self) -> str:
-        return without_credentials(self.url)
+        # A store object's own text may hold its keys.
+        return public_url(self.url) if self.store_object is None else f"the {type(self.store_object).__name__}"
+
+    __repr__ = __str__
 
     @property
     def is_local(self) -> bool:
-        return isinstance(self.fs, LocalFileSystem)
+        return type(self.fs) is LocalFileSystem
+
+    @property
+    def is_chained(self) -> bool:
+        """Whether this is seen through a cache or inside an archive, as with "simplecache::s3://"."""
+        return not self.is_local and "::" in public_url(self.url).replace("[::", "")  # not an IPv6 address
+
+    @property
+    def ending(self) -> str:
+        """The name's extension in lower case, such as ".nc"."""
+        name = self.path.partition("?")[0] if "://" in self.path else self.path  # HTTP keeps the query in the path
+        return posixpath.splitext(name)[1].lower()
+
+    @property
+    def is_netcdf(self) -> bool:
+        return self.ending in NETCDF_ENDINGS
 
     def beside(self, suffix: str) -> Location:
+        """The same name with `suffix` added. A store object has nothing beside it."""
         return replace(self, path=self.path + suffix, url=self.url + suffix)
 
-    def exists(self) -> bool:
-        if self.is_local or self.is_netcdf:
-            return bool(self.fs.exists(self.path))
-        return self.is_store() or bool(self._keys())  # some servers still list directories that hold nothing
+    def zarr_store(self, *, read_only: bool = False) -> Any:
+        """The store to hand to zarr or xarray, with no further options."""
+        from zarr.storage import FsspecStore, LocalStore
 
-    def is_vacant(self) -> bool:
-        """Whether nothing is here but, at most, an empty directory."""
-        return not self.exists() or (self.is_local and os.path.isdir(self.path) and not os.listdir(self.path))
+        if self.store_object is not None:
+            return self.store_object
+        if self.is_local:
+            return LocalStore(self.path, read_only=read_only)
+        return FsspecStore.from_url(self.url, self.storage_options, read_only=read_only)
+
+    def zarr_format(self) -> int:
+        """The format to write: 2, where consolidated metadata is standard, unless a store object needs 3."""
+        if self.store_object is None:
+            return 2
+        if (group := self._root_group()) is not None:
+            return int(group.metadata.zarr_format)
+        return 2 if self.store_object.supports_consolidated_metadata else 3
+
+    def is_file(self) -> bool:
+        return self.store_object is None and bool(self.fs.isfile(self.path))
 
     def is_store(self) -> bool:
-        return any(self.fs.exists(f"{self.path}/{key}") for key in _GROUP_KEYS)
+        """Whether a zarr group is here. Nothing is listed to find out."""
+        if self.store_object is not None:
+            return self._root_group() is not None
+        return any(self.fs.exists(f"{self.path}/{key}") for key in GROUP_KEYS)
+
+    def is_vacant(self) -> bool:
+        """Whether nothing is here but, at most, an empty directory, or a store object's empty group."""
+        if self.store_object is not None:
+            group = self._root_group()
+            return group is None or not (group.attrs or group.nmembers())
+        if self.is_local:
+            return not (os.listdir(self.path) if os.path.isdir(self.path) else os.path.exists(self.path))
+        return not (self.is_store() or self.contents())  # some servers still list directories that hold nothing
+
+    def contents(self) -> list[str]:
+        """What follows `path` in the name of each file here: "" for the file itself, or such as "/.zgroup"."""
+        found = self.fs.find(self.path, detail=True)
+        return [name.removeprefix(self.path) for name, facts in found.items() if facts["type"] != "directory"]
 
     def overlaps(self, other: Location) -> bool:
-        """Whether the two are the same, or one lies inside the other."""
-        first, second = self.path + "/", other.path + "/"
-        return type(self.fs) is type(other.fs) and (first.startswith(second) or second.startswith(first))
+        """Whether the two are plainly the same, or one lies inside the other. A mount can hide that they do."""
+        if self.store_object is not None or other.store_object is not None:
+            return self.store_object is other.store_object
+        first, second = self._unchained(), other._unchained()
+        paths = first.path + "/", second.path + "/"
+        return type(first.fs) is type(second.fs) and (paths[0].startswith(paths[1]) or paths[1].startswith(paths[0]))
+
+    def require_writable(self) -> None:
+        if self.is_chained:
+            raise ValueError(
+                f"{self} is a chained URL, which can only be read: a cache or an archive cannot be changed safely. "
+                "Write to a plain path or URL."
+            )
+        if self.store_object is not None and self.store_object.read_only:
+            raise ValueError(f"Cannot write to {self}, which is read-only. Pass a store that is open for writing.")
+        if self.url.startswith(("http://", "https://")):
+            raise ValueError(f"Cannot write to {self}: HTTP can only be read. Write to a path or an object store.")
+
+    def clear_unfinished_move(self) -> None:
+        from daskdim.io.replacing import recover
+
+        recover(self)
+
+    def draft(self) -> Any:
+        from daskdim.io.replacing import _draft
+
+        return _draft(self)
+
+    def move_to(self, other: Location) -> None:
+        from daskdim.io.replacing import _move
+
+        _move(self, other)
 
     def make_parent(self) -> None:
         if self.is_local:  # on an object store this would create the bucket
             os.makedirs(os.path.dirname(self.path), exist_ok=True)
 
     @contextmanager
-    def draft(self) -> Iterator[Location]:
-        """A new place beside this one, to write to and then move here. It is removed if the writing fails."""
-        draft = self.beside(_PARTIAL + uuid4().hex[:8])
-        self.make_parent()
+    def hiding_secrets(self) -> Iterator[None]:
+        """Keeps this URL's password and query out of any error, and out of the errors that led to it."""
         try:
-            yield draft
-        except BaseException:
-            with suppress(Exception):
-                draft.remove()
-            raise
+            yield
+        except Exception as error:
+            told = "".join(traceback.format_exception(error))
+            if public_url(self.url) == self.url or without_secrets(told, [self.url]) == told:
+                raise
+            kinds = (FileNotFoundError, FileExistsError, PermissionError, ImportError, TypeError, ValueError)
+            kind = next((kind for kind in kinds if isinstance(error, kind)), OSError)
+            raise kind(without_secrets(str(error), [self.url])) from None
 
-    def remove(self) -> None:
-        """Metadata goes first, so that an interrupted removal leaves nothing that reads as fill values."""
-        if not self.exists():
-            return
-        if self.is_local:
-            doomed = self.beside(f".removed-{uuid4().hex[:8]}")
-            os.rename(self.path, doomed.path)
-            self.fs.rm(doomed.path, recursive=True)
-            return
-        for keys in reversed(self._stages()):
-            self.fs.rm([glob.escape(self.path + key) for key in keys])
+    def _root_group(self) -> Any:
+        import zarr
 
-    def move_to(self, other: Location) -> None:
-        """Replace `other`. An object store cannot rename, so there the metadata is copied last."""
-        other.remove()
-        if self.is_local:
-            os.rename(self.path, other.path)
-            return
-        if not (stages := self._stages()):
-            raise FileNotFoundError(f"{self} vanished before it could be moved.")
-        for keys in stages:
-            self.fs.copy([self.path + key for key in keys], [other.path + key for key in keys])
-        self.remove()
+        try:
+            return zarr.open_group(self.store_object, mode="r", use_consolidated=False)
+        except FileNotFoundError:
+            return None
 
-    def clear_unfinished_move(self) -> None:
-        """Remove what a draft's interrupted move left here. The draft still holds every key of it."""
-        if self.is_local or self.is_netcdf or self.is_store() or not (keys := set(self._keys())):
-            return
-        for sibling in self.fs.ls(self.path.rpartition("/")[0], detail=False):
-            suffix = sibling.rstrip("/").removeprefix(self.path)
-            if suffix.startswith(_PARTIAL) and keys <= set(self.beside(suffix)._keys()):
-                self.remove()
-                return
+    def _unchained(self) -> Location:
+        """The last link of a chain, where that is a local file. To open a remote one could need other options."""
+        last = self.url.rpartition("::")[2]
+        return Location.of(last) if self.is_chained and "://" not in last.removeprefix("file://") else self
 
-    def _keys(self) -> list[str]:
-        found = self.fs.find(self.path, detail=True)
-        return [name.removeprefix(self.path) for name, facts in found.items() if facts["type"] != "directory"]
 
-    def _stages(self) -> list[list[str]]:
-        """The keys of chunks, of metadata, and of the root group."""
-        stages: list[list[str]] = [[], [], []]
-        for key in self._keys():
-            stages[(key.rpartition("/")[2] in _METADATA_KEYS) + (key[1:] in _GROUP_KEYS)].append(key)
-        return [keys for keys in stages if keys]
+def _of_store_object(store: Any) -> Location:
+    from zarr.abc.store import Store
+    from zarr.storage import LocalStore, ObjectStore
+
+    if type(store).__module__.startswith("obstore."):
+        store = ObjectStore(store)
+    if type(store) is LocalStore and not store.read_only:  # as a path, it can be locked and renamed
+        return Location.of(store.root)
+    if not isinstance(store, Store):
+        raise TypeError(
+            f"Expected a path, a URL or a zarr store, not {type(store).__name__}. For Icechunk, pass `session.store`."
+        )
+    return Location(store_object=store)

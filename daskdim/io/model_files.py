@@ -1,106 +1,143 @@
-"""Saving and opening models, on any fsspec file system, so that a failed save loses nothing.
-
-A save writes beside the target, moves the earlier model to "<path>.previous", moves the new one in,
-and then removes the earlier one. If it is cut short in between, `load` opens the earlier one.
-"""
+"""Saving and opening models, so that a failed save loses nothing."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import xarray as xr
 
 from daskdim.core.rows import State
-from daskdim.io.datasets import open_dataset, write_dataset
-from daskdim.io.locations import Location, PathOrUrl, without_credentials
-from daskdim.io.model_format import FORMAT_VERSION, from_dataset, is_intact, to_dataset
+from daskdim.io.datasets import UNDECODED, open_netcdf, write_dataset
+from daskdim.io.locations import Location, PathOrStore
+from daskdim.io.model_format import FORMAT_VERSION, from_stored, to_dataset
+from daskdim.io.replacing import PREVIOUS, replacing
+
+MARK = "daskdim_model"
+_SPARE = "daskdim_spare"  # the group that holds a whole model while a store object's root is rewritten
+_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError, zlib.error)
 
 
 class _NewerFormatError(ValueError):
     pass
 
 
-def save(kind: str, state: State, location: PathOrUrl, storage_options: Mapping[str, Any] | None) -> None:
-    target = Location.of(location, storage_options)
-    previous = target.beside(".previous")
-    target.clear_unfinished_move()
-    if _holds_the_model(previous, instead_of=target):  # an earlier save was cut short
-        refuse_other_data(target, unreadable_is_ours=True)
-        previous.move_to(target)
-    refuse_other_data(target)
-    refuse_other_data(previous, unreadable_is_ours=target.exists())
-    with target.draft() as fresh:
-        write_dataset(to_dataset(kind, state), fresh)
-        try:
-            if target.exists():
-                target.move_to(previous)
-            fresh.move_to(target)
-        except BaseException:
-            with suppress(Exception):
-                target.clear_unfinished_move()
-                if _holds_the_model(previous, instead_of=target):
-                    previous.move_to(target)
-            raise
-    previous.remove()
+def save(kind: str, state: State, path: PathOrStore, storage_options: Mapping[str, Any] | None) -> None:
+    target, dataset = Location.of(path, storage_options), to_dataset(kind, state)
+    if target.store_object is not None:
+        _save_in_store_object(dataset, target)
+        return
+    with target.hiding_secrets(), replacing(target, require_model) as draft:
+        write_dataset(dataset, draft, netcdf=target.is_netcdf)
 
 
 def load(
-    location: PathOrUrl, storage_options: Mapping[str, Any] | None, readers: Mapping[str, Callable[[State], Any]]
+    path: PathOrStore, storage_options: Mapping[str, Any] | None, readers: Mapping[str, Callable[[State], Any]]
 ) -> Any:
     """The model, from the one of `readers` for its kind."""
-    target = Location.of(location, storage_options)
-    previous = target.beside(".previous")
-    place = previous if _holds_the_model(previous, instead_of=target) else target
-    if not place.exists():
-        raise FileNotFoundError(f"There is no model at {target}.")
+    target = Location.of(path, storage_options)
+    with target.hiding_secrets():
+        try:
+            kind, state = _read_whole_copy(target)
+            return readers[kind](state)
+        except _NewerFormatError:
+            raise
+        except _DAMAGE as error:  # each codec and file library has its own way to report it
+            raise ValueError(f"{target} is damaged or is not a daskdim model: {error}") from error
+
+
+def is_model(location: Location) -> bool:
+    """Whether what is here says that it is a model."""
     try:
-        with _open(place) as dataset:
-            if not is_model(dataset):
-                raise ValueError("it has no 'daskdim_model' attribute")
-            if (version := dataset.attrs["format_version"]) > FORMAT_VERSION:
-                raise _NewerFormatError(
-                    f"The model at {target} has format_version {version}, which is newer than the "
-                    f"{FORMAT_VERSION} that this release reads. Upgrade daskdim."
-                )
-            return readers[dataset.attrs["daskdim_model"]](from_dataset(dataset))
-    except (_NewerFormatError, PermissionError):
-        raise
-    except Exception as error:  # each codec and file library has its own way to report damage
-        reason = without_credentials(str(error))
-        raise ValueError(f"{target} is damaged or is not a daskdim model: {reason}") from error
-
-
-def is_model(dataset: xr.Dataset) -> bool:
-    return "daskdim_model" in dataset.attrs
-
-
-def _open(place: Location) -> xr.Dataset:
-    if place.is_netcdf and not place.is_local:  # a model is read whole, so one request will do
-        return xr.open_dataset(place.fs.cat_file(place.path), engine="netcdf4", decode_cf=False)
-    return open_dataset(place, decode_cf=False, **({} if place.is_netcdf else {"consolidated": False}))
-
-
-def _holds_the_model(previous: Location, instead_of: Location) -> bool:
-    return previous.exists() and not _is_whole(instead_of) and _is_whole(previous)
-
-
-def _is_whole(place: Location) -> bool:
-    try:
-        with _open(place) as dataset:
-            return is_intact(dataset)
-    except Exception:
+        with _opened(location, location.is_netcdf) as (attrs, _):
+            return MARK in attrs
+    except (*_DAMAGE, FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return False
 
 
-def refuse_other_data(place: Location, *, unreadable_is_ours: bool = False) -> None:
-    if place.is_vacant():
+def require_model(location: Location) -> None:
+    if not is_model(location):
+        raise FileExistsError(f"{location} exists and is not a daskdim model. Remove it, or save to another path.")
+
+
+def _save_in_store_object(dataset: xr.Dataset, target: Location) -> None:
+    """A store object has no place beside it and cannot rename, so the copy to fall back on lies within it."""
+    import zarr
+
+    target.require_writable()
+    if not target.is_vacant():
+        require_model(target)
+    options: dict[str, Any] = {"zarr_format": target.zarr_format(), "use_consolidated": False}
+    root = zarr.open_group(target.zarr_store(), mode="a", **options)
+    if _is_whole(target):  # otherwise the spare of an unfinished save may be the only model, and must stay
+        write_dataset(dataset, target, group=_SPARE, mode="w", consolidated=False)
+    root.attrs.put(dataset.attrs)  # from here on the root is marked, and fails its checksum until it is whole
+    for name in set(root) - {_SPARE}:
+        del root[name]
+    write_dataset(dataset, target, mode="a", consolidated=False)
+    if _SPARE in root:
+        del root[_SPARE]
+    if options["zarr_format"] == 2:
+        zarr.consolidate_metadata(target.zarr_store(), zarr_format=2)
+
+
+def _is_whole(target: Location) -> bool:
+    with suppress(*_DAMAGE, FileNotFoundError):
+        return bool(_read(target, netcdf=False))
+    return False
+
+
+def _read_whole_copy(target: Location) -> tuple[str, State]:
+    """The model at `target`, or else the one that an unfinished save has set aside."""
+    if target.store_object is not None:
+        spares = [(target, _SPARE)]
+    else:
+        spares = [(target.beside(suffix), "") for suffix in (PREVIOUS, ".previous")]  # the latter by format 1
+    try:
+        return _read(target, target.is_netcdf)
+    except _NewerFormatError:
+        raise
+    except (*_DAMAGE, FileNotFoundError, NotADirectoryError) as error:
+        for location, group in spares:
+            with suppress(*_DAMAGE, OSError):
+                return _read(location, target.is_netcdf, group)
+        if not isinstance(error, OSError):
+            raise
+        if target.is_local and not target.is_vacant():
+            raise ValueError("it is not a zarr group") from error
+        raise FileNotFoundError(f"There is no model at {target}.") from error
+
+
+def _read(location: Location, netcdf: bool, group: str = "") -> tuple[str, State]:
+    with _opened(location, netcdf, group) as (attrs, arrays):
+        if MARK not in attrs:
+            raise ValueError(f"it has no {MARK!r} attribute")
+        if (version := attrs["format_version"]) > FORMAT_VERSION:
+            raise _NewerFormatError(
+                f"The model at {location} has format_version {version}, which is newer than the "
+                f"{FORMAT_VERSION} that this release reads. Upgrade daskdim."
+            )
+        return attrs[MARK], from_stored(attrs, arrays)
+
+
+@contextmanager
+def _opened(location: Location, netcdf: bool, group: str = "") -> Iterator[tuple[Any, Any]]:
+    """The attributes, and the unread arrays by name. Nothing is listed, as plain HTTP cannot be."""
+    if not netcdf:
+        import zarr
+
+        # Given the format, zarr asks for no absent key, which some servers answer with "forbidden".
+        version = 2 if location.fs is not None and location.fs.exists(f"{location.path}/.zgroup") else None
+        store = location.zarr_store(read_only=True)
+        root = zarr.open_group(store, path=group, mode="r", zarr_format=version, use_consolidated=False)  # type: ignore[arg-type]
+        yield dict(root.attrs), root
         return
     try:
-        with _open(place) as dataset:
-            ours = is_model(dataset)
-    except Exception:
-        ours = unreadable_is_ours
-    if not ours:
-        raise FileExistsError(f"{place} exists and is not a daskdim model. Remove it, or save to another path.")
+        with open_netcdf(location, whole=True, create_default_indexes=False, **UNDECODED) as dataset:
+            yield dataset.attrs, dataset.variables
+    except OSError as error:
+        if (error.errno or 0) >= 0:  # netCDF-C numbers its own errors below zero
+            raise
+        raise ValueError(error.strerror) from error

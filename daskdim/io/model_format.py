@@ -8,6 +8,7 @@ from __future__ import annotations
 import datetime
 import hashlib
 import json
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -20,6 +21,7 @@ from daskdim.io.migrations import migrated
 
 FORMAT_VERSION = 2
 _TIME_UNITS = "microseconds since 2000-01-01"
+_SHORT = 1 << 20  # this many values are read in milliseconds, so the checksum may judge them
 
 
 def to_dataset(kind: str, state: State) -> xr.Dataset:
@@ -34,30 +36,36 @@ def to_dataset(kind: str, state: State) -> xr.Dataset:
     return xr.Dataset(variables, attrs=attrs)
 
 
-def from_dataset(dataset: xr.Dataset) -> State:
-    """The state in today's format, whichever release stored it."""
-    if not is_intact(dataset):
+def from_stored(attrs: Mapping[str, Any], stored: Any) -> State:
+    """The state in today's format, whichever release stored it. `stored[name]` is an array that is not read yet."""
+    structure = json.loads(attrs["structure"])
+    declared = {node["array"]: node for node in _array_nodes(structure)}
+    unread = {name: stored[name] for name in declared}
+    for name, array in unread.items():
+        if not _is_as_declared(array, declared[name], structure):
+            raise ValueError(f"its array {name!r} has the type {array.dtype} and the shape {array.shape}")
+    arrays = {name: np.asarray(array[...]) for name, array in unread.items()}
+    if _checksum(attrs["structure"], arrays) != attrs["checksum"]:  # zarr reads a lost chunk as fill values
         raise ValueError("its contents do not match its checksum")
-    state = _decode(json.loads(dataset.attrs["structure"]), _arrays(dataset))
-    return migrated(state, dataset.attrs, FORMAT_VERSION)
+    return migrated(_decode(structure, arrays), attrs, FORMAT_VERSION)
 
 
 def checksum_of(state: State) -> str:
     return _checksum(*_flatten(state))
 
 
-def is_intact(dataset: xr.Dataset) -> bool:
-    """zarr reads a lost chunk as fill values, so only a checksum shows it. Types and shapes are compared unread."""
-    declared = {node["array"]: node for node in _array_nodes(json.loads(dataset.attrs["structure"]))}
-    if declared.keys() != dataset.data_vars.keys():
+def _is_as_declared(array: Any, node: Mapping[str, Any], structure: Any) -> bool:
+    if array.dtype.newbyteorder("=") != _stored_type(np.dtype(node.get("dtype", np.int64))):
         return False
-    for name, node in declared.items():
-        stored, shape = dataset.variables[name], node.get("shape")  # format 1 has no shapes
-        if stored.dtype.newbyteorder("=") != _stored_type(np.dtype(node.get("dtype", np.int64))):
-            return False
-        if shape is not None and stored.shape != tuple(shape):
-            return False
-    return bool(_checksum(dataset.attrs["structure"], _arrays(dataset.load())) == dataset.attrs["checksum"])
+    if "shape" in node:
+        return tuple(array.shape) == tuple(node["shape"])
+    # Format 1 has no shapes. But its arrays run along features, fitted rows, sampled simplices or a short attribute.
+    parts = structure["fields"]
+    fields = parts["layout"]["fields"]["fields"]
+    features = sum(math.prod(field["fields"]["shape"]) for field in fields)
+    rows = parts["report"]["mapping"]["rows_used"]
+    simplices = parts.get("metric", {}).get("fields", {}).get("n_simplices", 0)
+    return bool(math.prod(array.shape) <= max(features * max(features, rows, simplices) + simplices, _SHORT))
 
 
 def _flatten(state: State) -> tuple[str, dict[str, Array]]:
@@ -80,10 +88,6 @@ def _stored_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """One that both NetCDF and zarr hold."""
     plain = {"b": np.uint8, "M": np.int64, "m": np.int64}.get(dtype.kind)
     return np.dtype(plain or (np.float32 if dtype == np.float16 else dtype.newbyteorder("=")))
-
-
-def _arrays(dataset: xr.Dataset) -> dict[str, Array]:
-    return {str(name): variable.to_numpy() for name, variable in dataset.data_vars.items()}
 
 
 def _checksum(structure: str, arrays: Mapping[str, Array]) -> str:
