@@ -1,10 +1,14 @@
 import asyncio
+import dataclasses
+import json
 import shutil
 import signal
 import subprocess
 import sys
 import threading
 import warnings
+from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,7 +20,7 @@ from zarr.storage import LocalStore
 import daskdim
 from daskdim import Followed
 from daskdim.io.locations import Location
-from daskdim.streams.output import sole_writer
+from daskdim.io.replacing import sole_writer
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "error:.*steps of.*wait")
 
@@ -34,9 +38,9 @@ MODEL = daskdim.fit_distance(DATA, ("time", "x"), contamination=0.2)
 class Feed:
     """A producer that appends with plain `to_zarr`, in chunks of 4 steps, and the follower's output."""
 
-    def __init__(self, folder, data=DATA, first=3, zarr_format=3, model=MODEL):
+    def __init__(self, folder, data=DATA, first=3, zarr_format=3, model=MODEL, **options):
         self.source, self.output = folder / "source.zarr", folder / "output.zarr"
-        self.data, self.model, self.length = data, model, first
+        self.data, self.model, self.length, self.options = data, model, first, options
         encoding = {"level": {"chunks": (4, 2, 3)}}
         data.isel(time=slice(first)).to_zarr(self.source, zarr_format=zarr_format, encoding=encoding)
 
@@ -52,7 +56,7 @@ class Feed:
         self.data[["level"]].drop_vars(list(self.data.coords)).isel(region).to_zarr(self.source, region=region)
 
     def follow(self, **options):
-        return daskdim.follow(self.model, self.source, self.output, "time", **options)
+        return daskdim.follow(self.model, self.source, self.output, "time", **self.options | options)
 
     def follow_and_wait(self, **options):
         with pytest.warns(UserWarning, match="steps of .* wait"):
@@ -114,19 +118,26 @@ def test_dates_as_features_and_text_as_steps(tmp_path):
     assert feed.shown("contributions") == 12
 
 
-def test_only_new_chunks_are_read_and_each_once(feed, monkeypatch):
-    feed.append(5)
-    feed.follow()
-    feed.append(4)
-    read, get = [], LocalStore.get
+@pytest.fixture
+def chunks_read(monkeypatch):
+    keys, get = [], LocalStore.get
 
     async def noted(store, key, *args, **kwargs):
-        read.append(key)
+        if key.startswith("level/c/"):
+            keys.append(key)
         return await get(store, key, *args, **kwargs)
 
     monkeypatch.setattr(LocalStore, "get", noted)
+    return keys
+
+
+def test_only_new_chunks_are_read_and_each_once(feed, chunks_read):
+    feed.append(5)
     feed.follow()
-    assert sorted(key for key in read if key.startswith("level/c/")) == ["level/c/2/0/0", "level/c/2/1/0"]
+    feed.append(4)
+    chunks_read.clear()
+    feed.follow()
+    assert sorted(chunks_read) == ["level/c/2/0/0", "level/c/2/1/0"]
 
 
 @pytest.mark.parametrize(("dtype", "zarr_format"), [("float32", 3), ("float32", 2), ("int16", 3), ("uint8", 2)])
@@ -178,6 +189,85 @@ def test_the_zeros_of_a_failed_append_are_refused_until_they_are_mended(tmp_path
     assert feed.follow().total == feed.shown() == 12
 
 
+def failed_append(feed, count):
+    """Leaves steps blank, and lets the follower pass them once the rest of the data has come."""
+    feed.follow()
+    feed.begin_append(count)
+    feed.follow_and_wait()
+    feed.append(feed.data.sizes["time"] - feed.length)
+    assert feed.follow().waiting == 0
+
+
+@pytest.mark.parametrize(("zarr_format", "method"), [(2, "outliers"), (3, "flag")])
+def test_a_hole_is_scored_as_it_is_filled(tmp_path, zarr_format, method):
+    feed = Feed(tmp_path, zarr_format=zarr_format, method=method)
+    failed_append(feed, 6)
+    whole = feed.data
+    for region in ({"time": slice(5, 6)}, {"x": slice(0, 2)}, {"time": slice(3, 9)}):
+        feed.write(**region)
+        feed.data = xr.load_dataset(feed.source, engine="zarr")
+        assert feed.follow() == Followed(new=0, total=12, waiting=0)
+        assert feed.shown(method) == 12
+        feed.data = whole
+    assert feed.shown(method) == 12 and not zarr.open_group(feed.output).attrs["daskdim_follow"]["holes"]
+
+
+def test_one_blank_variable_and_blank_labels_are_mended(tmp_path):
+    source, output = tmp_path / "table.zarr", tmp_path / "scores.zarr"
+    rng = np.random.default_rng(0)
+    data = xr.Dataset({"a": ("t", rng.normal(size=30)), "n": ("t", rng.integers(1, 9, 30))}, {"t": np.arange(30)})
+    model, broken = daskdim.fit_distance(data, "t"), data.copy(deep=True)
+    broken["n"][10:14] = 0
+    broken.assign_coords(t=np.where(data["t"] == 20, 0, data["t"])).to_zarr(source)
+    assert daskdim.follow(model, source, output, "t").total == 30
+    for name in ("n", "t"):
+        zarr.open_array(source / name)[:] = data[name].to_numpy()
+    daskdim.follow(model, source, output, "t")
+    xr.testing.assert_allclose(xr.open_zarr(output)["score"], model.score(data))
+
+
+def test_a_tile_that_is_always_blank_is_not_read_again_until_it_gets_data(tmp_path, chunks_read):
+    land = DATA.copy(deep=True)
+    land["level"][:8, 2:] = np.nan
+    feed = Feed(tmp_path, land, first=8)
+    feed.follow(finished=True)
+    chunks_read.clear()
+    feed.follow()
+    assert not chunks_read
+    feed.append(4)
+    feed.follow()
+    feed.data = DATA
+    feed.write(time=slice(0, 8))
+    feed.follow()
+    assert feed.shown() == 12
+
+
+def test_holes_take_turns_when_time_is_short(tmp_path, monkeypatch):
+    monkeypatch.setattr("daskdim.streams.catch_up.REVISIT_SECONDS", 0)
+    whole = archive(steps=28)
+    feed = Feed(tmp_path, whole.where(~whole["time"].isin(whole["time"][[1, 13, 25]])), first=28)
+    feed.follow()
+    feed.data = whole.where(~whole["time"].isin(whole["time"][[13, 25]]))
+    feed.write(time=slice(1, 2))
+    for _ in range(3):
+        assert xr.open_zarr(feed.output)["score"][1].isnull().all()
+        feed.follow()
+    assert feed.shown() == 28
+
+
+def test_a_hole_is_not_forgotten_after_any_single_write(feed):
+    feed.follow()
+    feed.begin_append(3)
+    feed.follow_and_wait()
+    feed.append(6)
+    with after_each_write(feed.output) as states:
+        feed.follow()
+        feed.write(time=slice(3, 6))
+        feed.follow()
+    for feed.output in states:
+        assert feed.follow().total == feed.shown() == 12
+
+
 def test_single_zeros_in_a_table_are_data(tmp_path):
     data = xr.Dataset({"rain": ("time", [0, 3, 0, 0, 1, 2]), "wind": ("time", [1.0, 4, 2, 8, 5, 7])})
     data.to_zarr(tmp_path / "table.zarr")
@@ -213,20 +303,31 @@ def test_a_producer_that_runs_at_the_same_time(tmp_path):
     assert feed.shown() == 23
 
 
-def test_the_store_is_right_after_every_single_write_and_resumes_from_there(feed, tmp_path, monkeypatch):
-    states, distinct, write, one_at_a_time = [], [], LocalStore.set, asyncio.Lock()
+@contextmanager
+def after_each_write(output):
+    """Copies of the output as a kill would leave it after each write or deletion in turn."""
+    states, distinct, one_at_a_time = [], [], asyncio.Lock()
 
-    async def write_and_copy(store, *args, **kwargs):
-        async with one_at_a_time:
-            await write(store, *args, **kwargs)
-            if store.root == feed.output.resolve():
-                contents = {path: path.read_bytes() for path in feed.output.rglob("*") if path.is_file()}
-                if contents not in distinct:
-                    distinct.append(contents)
-                    states.append(shutil.copytree(feed.output, tmp_path / f"state-{len(states)}"))
+    def copying(change):
+        async def change_and_copy(store, *args, **kwargs):
+            async with one_at_a_time:
+                await change(store, *args, **kwargs)
+                if store.root == output.resolve():
+                    contents = {path: path.read_bytes() for path in output.rglob("*") if path.is_file()}
+                    if contents not in distinct:
+                        distinct.append(contents)
+                        states.append(shutil.copytree(output, output.with_name(f"state-{len(states)}")))
 
-    with monkeypatch.context() as patch:
-        patch.setattr(LocalStore, "set", write_and_copy)
+        return change_and_copy
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("set", "delete_dir"):
+            patch.setattr(LocalStore, name, copying(getattr(LocalStore, name)))
+        yield states
+
+
+def test_the_store_is_right_after_every_single_write_and_resumes_from_there(feed):
+    with after_each_write(feed.output) as states:
         feed.follow()
         feed.append(9)
         feed.follow()
@@ -269,7 +370,7 @@ def test_followers_killed_in_turn_end_with_the_undisturbed_result(feed, tmp_path
 
 def test_batches_are_bounded(feed, monkeypatch):
     feed.append(9)
-    monkeypatch.setattr("daskdim.streams.snapshot.BATCH_BYTES", 100)
+    monkeypatch.setattr("daskdim.streams.source.BATCH_BYTES", 100)
     lengths, consolidate = [], zarr.consolidate_metadata
     monkeypatch.setattr(zarr, "consolidate_metadata", lambda *a, **k: lengths.append(consolidate(*a, **k)["time"].size))
     feed.follow()
@@ -291,6 +392,161 @@ def test_another_model_method_or_source_is_refused(feed, tmp_path):
         with pytest.raises(ValueError, match=message):
             feed.follow()
     assert feed.shown() == 3
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+@pytest.mark.parametrize("differing", [slice(None), slice(0, 4), slice(4, 8)])
+def test_another_source_with_the_same_labels_is_refused(feed, in_place, differing):
+    feed.follow()
+    feed.append(5)
+    feed.follow()
+    other = DATA.copy(deep=True)
+    other["level"][differing] += 1
+    feed.source = feed.source if in_place else feed.source.with_name("other.zarr")
+    other.to_zarr(feed.source, mode="w")
+    with pytest.raises(ValueError, match="different source"):
+        feed.follow()
+    assert feed.shown() == 8
+
+
+def test_a_source_that_has_moved_and_was_rechunked_resumes(feed):
+    failed_append(feed, 2)
+    feed.source = feed.source.rename(feed.source.with_name("moved.zarr"))
+    assert feed.follow().total == 12
+    feed.source, feed.data = feed.source.with_name("copy.zarr"), archive(steps=15)
+    feed.data.chunk(time=5, band=1).to_zarr(feed.source, zarr_format=2)
+    assert feed.follow().new == 3 and feed.shown() == 15
+
+
+def test_rectilinear_chunks(tmp_path):
+    if "rectilinear_chunks" not in zarr.config.get("array"):
+        pytest.skip("needs zarr 3.2")
+    feed = Feed(tmp_path)
+    with zarr.config.set({"array.rectilinear_chunks": True}):
+        group = zarr.open_group(feed.source, use_consolidated=False)
+        options = {"dimension_names": DATA["level"].dims, "fill_value": np.nan, "overwrite": True}
+        level = group.create_array("level", shape=(3, 4, 3), chunks=[[1, 2], [3, 1], [3]], dtype="f4", **options)
+        level[:] = DATA["level"][:3].to_numpy()
+        for stop in (3, 8, 12):
+            if stop > level.shape[0]:
+                level.append(DATA["level"][level.shape[0] : stop].to_numpy())
+                group["time"].append(np.arange(group["time"].shape[0], stop))
+            assert feed.follow().total == feed.shown() == stop
+
+
+def undefined_chunks(store):
+    """How many are absent from arrays that have no fill value either."""
+    count = 0
+    for path in Path(store).rglob(".zarray"):
+        array = json.loads(path.read_text())
+        if array["fill_value"] is None:
+            wanted = np.prod(np.ceil(np.divide(array["shape"], array["chunks"])))
+            count += wanted - len(list(path.parent.glob("[0-9]*")))
+    return count
+
+
+def test_chunks_of_zeros_are_written(tmp_path):
+    feed = Feed(tmp_path, DATA.assign(crs=xr.DataArray(0, attrs={"grid_mapping_name": "latitude_longitude"})), first=1)
+    feed.model = MODEL.with_threshold(DATA * 9, 0.1)
+    feed.follow()
+    assert not xr.open_zarr(feed.output)["outlier"].any() and undefined_chunks(feed.output) == 0
+
+
+@pytest.fixture
+def released(tmp_path, monkeypatch):
+    """A folder with a feed of 40 steps, and outputs that release 0.1 made of it. The feed has grown since."""
+    monkeypatch.chdir(tmp_path)
+    shutil.unpack_archive(Path(__file__).with_name("models") / "format-1-followers.zip")
+    whole = xr.load_dataset("whole.nc").drop_encoding()
+    whole.isel(t=slice(40, None)).to_zarr("feed.zarr", append_dim="t")
+    return whole
+
+
+def refitted(name):
+    """The same model, with the identity that a new fit would have."""
+    return dataclasses.replace(daskdim.load(f"{name}.nc"))
+
+
+@pytest.mark.parametrize("name", ["projection", "distance", "clusters"])
+def test_an_old_output_resumes_with_the_same_fit_and_no_other(released, name):
+    output, model = f"{name}-output.zarr", refitted(name)
+    other = {
+        "projection": lambda: daskdim.fit_projection(
+            released.head(t=59), "t", n_components=len(model.components["component"])
+        ),
+        "distance": lambda: model.with_threshold(released, 0.3),
+        "clusters": lambda: daskdim.fit_clusters(released, "t", n_clusters=5, n_init=1),
+    }[name]()
+    before = {path: path.read_bytes() for path in Path(output).rglob("*") if path.is_file()}
+    with pytest.raises(ValueError, match="different model"):
+        daskdim.follow(other, "feed.zarr", output, "t")
+    assert before == {path: path.read_bytes() for path in Path(output).rglob("*") if path.is_file()}
+    assert daskdim.follow(model, "feed.zarr", output, "t").new == 20
+    assert daskdim.follow(daskdim.load(f"{name}.nc"), "feed.zarr", output, "t").total == 60
+    with pytest.raises(ValueError, match="different model"):
+        daskdim.follow(other, "feed.zarr", output, "t")
+
+
+def test_an_old_output_refuses_another_source(released):
+    (released + 1).to_zarr("other.zarr")
+    with pytest.raises(ValueError, match="different source"):
+        daskdim.follow(daskdim.load("distance.nc"), "other.zarr", "distance-output.zarr", "t")
+
+
+def test_an_old_output_gets_its_holes_scored_and_its_chunks_defined_after_any_single_write(released):
+    output, model = Path("distance-output.zarr").resolve(), refitted("distance")
+    zarr.open_array(output / "score")[10:20] = np.nan
+    with after_each_write(output) as states:
+        daskdim.follow(model, "feed.zarr", output, "t")
+    for state in states:
+        daskdim.follow(model, "feed.zarr", state, "t")
+        xr.testing.assert_allclose(xr.open_zarr(state), model.outliers(released))
+
+
+def test_an_old_output_gets_its_chunks_of_zeros(released):
+    released.isel(t=slice(40)).to_zarr("feed.zarr", mode="w")
+    Path("distance-output.zarr/outlier/0").unlink()
+    daskdim.follow(daskdim.load("distance.nc"), "feed.zarr", "distance-output.zarr", "t")
+    assert undefined_chunks("distance-output.zarr") == 0
+
+
+@pytest.mark.parametrize("library", ["zarr", "obstore", "icechunk"])
+def test_store_objects(library):
+    module = pytest.importorskip(library)
+    if library == "icechunk":
+        repositories = [module.Repository.create(module.in_memory_storage()) for _ in range(2)]
+        source, output = (repository.writable_session("main").store for repository in repositories)
+    elif library == "obstore":
+        source, output = (zarr.storage.ObjectStore(module.store.MemoryStore()) for _ in range(2))
+    else:
+        source, output = zarr.storage.MemoryStore(), zarr.storage.MemoryStore()
+    data = DATA.assign_coords(scene=("time", np.array(["a" * step for step in range(1, 13)], object)))
+    data.head(time=5).to_zarr(source, consolidated=False)
+    assert daskdim.follow(MODEL, source, output, "time").new == 5
+    if library == "icechunk":
+        output.session.commit("five steps")
+        output = repositories[1].writable_session("main").store
+    data.tail(time=7).to_zarr(source, append_dim="time", consolidated=False)
+    assert daskdim.follow(MODEL, source, output, "time") == Followed(new=7, total=12, waiting=0)
+    xr.testing.assert_allclose(xr.open_zarr(output, consolidated=False), MODEL.outliers(data))
+    with pytest.raises(ValueError, match="overlaps"):
+        daskdim.follow(MODEL, source, source, "time")
+
+
+def test_a_store_object_resumes_after_any_single_write(feed, monkeypatch):
+    keys, states, write = {}, [], zarr.storage.MemoryStore.set
+
+    async def write_and_copy(store, *args, **kwargs):
+        await write(store, *args, **kwargs)
+        if not states or keys.keys() != states[-1].keys():
+            states.append(dict(keys))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(zarr.storage.MemoryStore, "set", write_and_copy)
+        daskdim.follow(MODEL, feed.source, zarr.storage.MemoryStore(keys), "time")
+    for state in states:
+        feed.output = zarr.storage.MemoryStore(state)
+        assert feed.follow().total == feed.shown() == 3
 
 
 def test_a_second_follower_is_refused(feed):

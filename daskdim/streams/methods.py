@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping
 from typing import Literal, get_args
 
 import xarray as xr
@@ -41,3 +41,8 @@ def has_time_features(model: Model) -> bool:
     """Whether the model matches features by dates or durations, so that a file's times must be decoded."""
     labels = model._layout.coords.indexes.values()
     return any(index.dtype.kind in "mM" or isinstance(index, xr.CFTimeIndex) for index in labels)
+
+
+def reach_of(model: Model) -> Mapping[Hashable, int]:
+    """How many samples on each side can change a sample's result, along each dimension that has a window."""
+    return getattr(model, "_reach", {})

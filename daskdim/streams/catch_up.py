@@ -1,0 +1,146 @@
+"""Brings an output up to date with a growing source: new steps a batch at a time, and old ones that were filled in."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator
+
+import xarray as xr
+
+from daskdim.streams.blanks import Batch, Doubt, Holes
+from daskdim.streams.drift import Baseline, with_earlier_answers
+from daskdim.streams.fingerprints import with_fingerprint
+from daskdim.streams.methods import reach_of
+from daskdim.streams.request import Request
+from daskdim.streams.resuming import open_output, require_same_source
+
+REVISIT_SECONDS = 5.0  # that one look may spend on holes that are still blank: little beside cron's shortest period
+REVISIT_SHARE = 0.05  # of a waiting follower's time, so that it hardly loads the store
+
+_VOUCH = (
+    "If they are real data, have the producer count its complete steps in an attribute and name it in "
+    "`ready` (--ready), or pass finished=True (--finished) while no append is under way."
+)
+
+
+class Follower:
+    """Creates the output, or resumes it if the request and the source are those that began it."""
+
+    def __init__(self, request: Request) -> None:
+        self._request, self._dim = request, request.dim
+        self._doubt: Doubt | None = None
+        self._next_revisit = 0.0
+        self._source = request.look()
+        self._baseline = None
+        if request.half_life is not None:
+            self._baseline = Baseline.of(request.model, request.method, request.half_life, self._source)
+        empty = request.results(self._source, self._source.steps(0, 0), self._baseline)
+        self._output = open_output(request, self._source, empty)
+        if self._baseline is not None and (checkpoint := self._output.checkpoint()):
+            self._baseline = self._baseline.restored(checkpoint)
+
+    @property
+    def done(self) -> int:
+        return self._output.length
+
+    @property
+    def waiting(self) -> int:
+        return self._source.length - self.done
+
+    def why_waiting(self) -> str | None:
+        """The reason that the last steps have no results, where it may be the user's to mend."""
+        held, ready = (
+            f"{self.waiting:,} steps of {self._request.source}, from step {self.done:,}, wait",
+            self._request.ready,
+        )
+        if self._doubt is not None:
+            return (
+                f"{held} for the next append: {self._doubt.variable!r} holds fill values there, "
+                f"as it would while an append is unfinished. {_VOUCH}"
+            )
+        if self.waiting and ready is not None and self._source.announced(ready) is None:
+            return f"{held} for the attribute {ready!r}, which the store does not have."
+        return None
+
+    def catch_up(self) -> Iterator[int]:
+        """Score what is complete or was filled in, and yield the number of new steps after each write."""
+        request, source = self._request, self._request.look()
+        self._source, revisits = source, time.monotonic() >= self._next_revisit
+        if self.waiting or revisits:
+            require_same_source(source, self._output)
+        settled = self._settled()
+        if revisits:
+            yield from self._revisit_holes()
+        limit = source.length if request.ready is None else source.announced(request.ready) or 0
+        while (start := self.done) < limit:
+            # A store that is being waited for is read a chunk at a time.
+            end = source.batch_end(start) if self._doubt is None else source.chunk_end(start)
+            batch = Batch.read(source, start, min(limit, end))
+            self._doubt = doubt = batch.first_doubt(settled) if request.ready is None and not request.finished else None
+            if doubt is None or doubt.step > start:
+                self._append(batch if doubt is None else batch.until(doubt.step))
+                yield self.done - start
+            elif doubt.lasting:
+                raise ValueError(
+                    f"At step {start:,} of {request.source}, {doubt.variable!r} holds only its fill value "
+                    f"{source.fill(doubt.variable)}, as a failed append leaves it. Write that step. {_VOUCH}"
+                )
+            else:
+                return
+
+    def _append(self, batch: Batch) -> None:
+        record = self._output.record
+        facts = with_fingerprint(record, batch)
+        if self._request.ready is None:
+            facts |= Holes.of(record).after(batch).facts()
+        if self._baseline is None:
+            self._output.write(*self._affected_by(batch), **facts)
+            return
+        # The baseline learns from whole blocks, so the steps of one that was begun are read again.
+        part = batch.widened(batch.start - batch.start % self._baseline.block, batch.stop)
+        results, baseline = self._baseline.followed(self._request.decoded(self._source, part), self._request.method)
+        if baseline is not self._baseline:
+            facts |= self._output.new_checkpoint(baseline.to_bytes())
+        new = results.isel({self._dim: slice(batch.start - batch.stop, None)})
+        self._output.write(batch.start, self._request.labelled(new, batch.data), **facts)
+        self._baseline = baseline
+
+    def _revisit_holes(self) -> Iterator[int]:
+        """The newest come first. If time runs out, the next look goes on from there."""
+        record, wasted = self._output.record, 0.0
+        resume_at = record.get("revisit_from") or math.inf
+        for run in sorted(Holes.of(record).runs, key=lambda run: (run.start >= resume_at, -run.start)):
+            began = time.monotonic()
+            batch = Batch.read(self._source, run.start, run.stop)
+            if Holes.of(self._output.record).excess(batch).sum() != run.excess:
+                self._score_again(batch)
+                yield 0
+            elif (wasted := wasted + time.monotonic() - began) > REVISIT_SECONDS and not self._request.finished:
+                self._output.remember(revisit_from=run.start)
+                break
+        self._next_revisit = time.monotonic() + wasted / REVISIT_SHARE
+
+    def _score_again(self, batch: Batch) -> None:
+        start, results = self._affected_by(batch)
+        if self._baseline is not None:
+            results = with_earlier_answers(
+                results, self._output.read(list(results.data_vars), batch.start, batch.stop), self._dim
+            )
+        self._output.write(start, results, **Holes.of(self._output.record).seen_in(batch).facts())
+
+    def _affected_by(self, batch: Batch) -> tuple[int, xr.Dataset]:
+        """The first of the steps whose results depend on the batch, and those results, as on all steps so far."""
+        reach, length = reach_of(self._request.model).get(self._dim, 0), max(self.done, batch.stop)
+        start, stop = max(0, batch.start - reach), min(batch.stop + reach, length)
+        first, last = max(0, start - reach), min(stop + reach, length)
+        results = self._request.results(self._source, batch.widened(first, last), self._baseline)
+        return start, results.isel({self._dim: slice(start - first, stop - first)})
+
+    def _settled(self) -> int:
+        """The steps that no append still writes: once the store grows again, the append before has ended."""
+        record, length = self._output.record, self._source.length
+        seen = record.get("seen", 0)
+        settled = seen if length > seen else record.get("settled", 0) if length == seen else 0
+        self._output.remember(seen=length, settled=settled)
+        return int(settled)

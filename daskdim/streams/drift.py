@@ -1,0 +1,132 @@
+"""A distance whose baseline and threshold follow slow drift, and that does not learn from what it flags.
+
+The steps are cut into blocks at fixed places. Each block is scored by the baseline of all blocks before it, and is
+then learnt. So the results do not depend on how the steps arrive.
+"""
+
+from __future__ import annotations
+
+import io
+import json
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import xarray as xr
+
+from daskdim.core.rows import Array
+from daskdim.distance.model import Distance
+from daskdim.io import model_format
+from daskdim.model.base import Model
+from daskdim.streams.methods import reach_of
+from daskdim.streams.source import BATCH_BYTES, Snapshot
+
+BLOCKS_PER_HALF_LIFE = 8  # waiting for a block's end then adds 4% to the baseline's mean age
+RECENT_BLOCKS, SCORES_PER_BLOCK = 16, 256  # they give the scores' level: two half-lives, and its median to 2%
+MOST_FLAGGED = 0.5  # of a block's samples. Beyond that, the others probably have the same fault.
+PRIOR_SCORES = 32  # the fit's own level counts as so many scores, since fewer give a median that errs by a fifth
+IN_MEMORY_BYTES = 1 << 23  # a block below this is scored faster than Dask could schedule it
+
+
+@dataclass(frozen=True, eq=False)
+class Baseline:
+    """The `model` after some whole blocks of `block` steps.
+
+    `recent` holds, for the last blocks, some unflagged scores over the median that the model expected. Where
+    they run high, because the baseline lags or rests on few rows, the threshold rises in proportion.
+    """
+
+    model: Distance
+    dim: Hashable
+    half_life: float
+    block: int
+    recent: Array = field(default_factory=lambda: np.full((RECENT_BLOCKS, SCORES_PER_BLOCK), np.nan))
+
+    @staticmethod
+    def of(model: Model, method: str, half_life: float, source: Snapshot) -> Baseline:
+        if not isinstance(model, Distance) or model.threshold is None:
+            raise ValueError(
+                "`half_life` needs a distance with a threshold, to tell faults from drift. "
+                "Use fit_distance(..., contamination=0.01), or leave out `half_life`."
+            )
+        if method not in ("outliers", "score"):
+            raise ValueError(f"`half_life` goes with the methods 'outliers' and 'score', not {method!r}.")
+        if reach_of(model):
+            raise ValueError("`background` already follows drift. Fit without it, or leave out `half_life`.")
+        model._quadratic("half_life", tall=True)
+        block = min(half_life / BLOCKS_PER_HALF_LIFE, BATCH_BYTES / source.step_bytes)
+        return Baseline(model, source.dim, half_life, max(1, int(block)))
+
+    def results(self, steps: xr.Dataset, method: str) -> xr.Dataset:
+        """Under this baseline, which learns nothing."""
+        score = self.model.score(steps)
+        return _with_flags(score, np.full(steps.sizes[self.dim], self._threshold), self.dim, method)
+
+    def followed(self, steps: xr.Dataset, method: str) -> tuple[xr.Dataset, Baseline]:
+        """The results of steps that begin with a block, and the baseline that has learnt their whole blocks."""
+        length = steps.sizes[self.dim]
+        if steps.nbytes * min(1, self.block / length) <= IN_MEMORY_BYTES:
+            steps = steps.compute()
+        baseline, scores, thresholds = self, [], np.empty(length)
+        for start in range(0, length, self.block):
+            block = steps.isel({self.dim: slice(start, start + self.block)})
+            score = baseline.model.score(block).compute()
+            scores.append(score.variable)
+            thresholds[start : start + self.block] = baseline._threshold
+            if start + self.block <= length:
+                baseline = baseline._after(block, score)
+        whole = self.model.score(steps.chunk()).copy(data=xr.Variable.concat(scores, self.dim).data)
+        return _with_flags(whole, thresholds, self.dim, method), baseline
+
+    def to_bytes(self) -> bytes:
+        stored = model_format.to_dataset("Distance", self.model._state() | {"block": self.block, "recent": self.recent})
+        arrays = {str(name): variable.to_numpy() for name, variable in stored.data_vars.items()}
+        np.savez(buffer := io.BytesIO(), allow_pickle=False, attrs=json.dumps(stored.attrs), **arrays)
+        return buffer.getvalue()
+
+    def restored(self, contents: bytes) -> Baseline:
+        arrays = dict(np.load(io.BytesIO(contents)))
+        attrs = json.loads(arrays.pop("attrs").item())
+        variables = {name: ([f"{name}_{axis}" for axis in range(each.ndim)], each) for name, each in arrays.items()}
+        state = model_format.from_dataset(xr.Dataset(variables, attrs=attrs))
+        return replace(self, model=Distance._from_state(state), block=state["block"], recent=state["recent"])
+
+    @cached_property
+    def _threshold(self) -> float:
+        assert self.model.threshold is not None
+        known = self.recent[~np.isnan(self.recent)]
+        if not len(known):
+            return self.model.threshold
+        # The median of all samples is this quantile of the unflagged ones, however many faults were flagged too.
+        level = np.quantile(known, min(1, 0.5 / (1 - self.model._report["contamination"])))
+        return self.model.threshold * float(level) ** (len(known) / (len(known) + PRIOR_SCORES))
+
+    def _after(self, block: xr.Dataset, score: xr.DataArray) -> Baseline:
+        model, values = self.model, score.to_numpy()
+        unflagged = values <= self._threshold
+        if np.count_nonzero(unflagged) <= (1 - MOST_FLAGGED) * np.count_nonzero(~np.isnan(values)):
+            return self
+        assert model._moments is not None
+        # A fit on years of data would hold the baseline back. It weighs no more than endless blocks would.
+        kept = 0.5 ** (self.block / self.half_life)
+        forget = kept * min(1, values.size / (1 - kept) / model._moments.weight)
+        learnt = model._drifted(block, forget=forget, sample_weights=score.copy(data=unflagged.astype(float)))
+        some = values[unflagged][:: -(-np.count_nonzero(unflagged) // SCORES_PER_BLOCK)] / model._median_score
+        newest = np.pad(some, (0, SCORES_PER_BLOCK - len(some)), constant_values=np.nan)
+        return replace(self, model=learnt, recent=np.vstack([self.recent[1:], newest]))
+
+
+def with_earlier_answers(results: xr.Dataset, stored: xr.Dataset, dim: Hashable) -> xr.Dataset:
+    """For steps that were filled in. The baseline of their time is gone, so the scores that it gave stay."""
+    score = (results["score"] * (stored["threshold"].variable / results["threshold"].variable)).astype(
+        stored["score"].dtype
+    )
+    score = score.where(stored["score"].isnull().variable, stored["score"].variable)
+    return _with_flags(score, stored["threshold"].to_numpy(), dim, "outliers" if "outlier" in stored else "score")
+
+
+def _with_flags(score: xr.DataArray, thresholds: Array, dim: Hashable, method: str) -> xr.Dataset:
+    threshold = xr.Variable(dim, thresholds)
+    flags = {"outlier": score.copy(data=(score.variable > threshold).data)} if method == "outliers" else {}
+    return xr.Dataset({"score": score, **flags, "threshold": threshold})
