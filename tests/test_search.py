@@ -46,9 +46,9 @@ def test_winners_hold_the_nearest_rows_whatever_the_order_of_blocks(order, k):
     origin, scale = np.array([1, 2, 3], "f4"), np.array([1, 2, 0.5], "f4")
     cells, queries = Cells(np.eye(3), np.zeros((1, 3)), origin=origin, scale=scale), rows.take(slice(30))
     probes = probing.Probes(cells, queries, Lists.of(np.zeros(30), np.arange(30), 1), np.full(30, np.inf), k)
-    winners = probing.Winners(30, k, 3)
+    winners = probing.Winners(probes, keep=True)
     for block in order:
-        probes.search_in(rows.take(slice(80 * block, 80 * block + 80)), winners)
+        winners.search(rows.take(slice(80 * block, 80 * block + 80)))
     coordinates = (rows.values - origin) * scale
     squares = ((coordinates[:30, None] - coordinates) ** 2).sum(axis=2) + np.where(np.eye(30, 400), np.inf, 0)
     nearest = np.argsort(squares, axis=1, kind="stable")[:, :k]
@@ -105,7 +105,7 @@ def test_kept_rows_give_the_same_sums_as_another_pass(monkeypatch, estimator):
     values[::7] = np.nan
     options = {"dims": "sample", "estimator": estimator, "queries": 2000}
     kept = table(values, (7000, 10)).dim.fit_projection(**options)
-    monkeypatch.setattr(probing, "NEIGHBOUR_BYTES", 0)
+    monkeypatch.setattr("daskdim.projection.nndim.probes.WINNERS_BYTES", 0)
     with dask.config.set(scheduler="synchronous"):
         fetched = table(values, (11_000, 3)).dim.fit_projection(**options)
     assert_allclose(fetched.information, kept.information, atol=1e-4)

@@ -3,76 +3,89 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from operator import call
-from typing import Any
+from typing import Any, Protocol
 
 from dask.delayed import Delayed
 from dask.system import CPU_COUNT
 
-from daskdim.blocks.execution import Part, Runner, in_threads, share, task, tree
-from daskdim.blocks.source import Source
-from daskdim.core.rows import Rows
+from daskdim.blocks.execution import Part, Runner, share, task
+from daskdim.blocks.source import Block, Source
+from daskdim.core.rows import Rows, spans
+
+BATCH_CHUNKS = 1 << 14  # in one graph. A task takes some 10 kB in the client and the scheduler together.
 
 
-@dataclass(frozen=True, eq=False)
+class BlockList(Protocol):
+    """Blocks that may be made only when a slice of them is asked for."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, span: slice, /) -> list[Block]: ...
+
+
+@dataclass(eq=False)
 class Blocks:
-    """Tasks that each give `Rows`. Every pass reads them anew, unless `reduce_and_keep` holds some in memory.
+    """The blocks of the `lists`, one list after another. Every pass reads them anew, but for those that are `kept`.
 
-    `scratch` holds temporary stores, which last as long as the table. A large chunk is read once for its
-    `blocks_in_chunk`. `head_start` holds the rows of the first blocks, until the next pass takes them.
+    `kept` holds the rows of the first blocks, from `reduce_and_keep` until a pass is told to `release` them.
+    Each block's rows go through the `changes`. A block is made of about `chunks_in_block` chunks.
     """
 
-    tasks: Sequence[Delayed]
+    lists: Sequence[BlockList]
     runner: Runner
-    scratch: tuple[Any, ...] = ()
-    blocks_in_chunk: int = 1
-    head_start: list[Rows] = field(default_factory=list)
+    chunks_in_block: float = 1
+    changes: tuple[Callable[[Rows], Rows], ...] = ()
+    kept: list[Rows] = field(default_factory=list)
 
     @staticmethod
     def of(sources: Sequence[Source], progress: bool | None) -> Blocks:
         runner = Runner(sources[0].is_local, progress)
         if runner.local:
             reads = [partial(source.read_rows, window) for source in sources for window in source.windows()]
-            return Blocks([task("read", read) for read in reads], runner)
-        from daskdim.blocks.chunked import blocks_of, sample_chunks
+            return Blocks([list(map(Block, reads))], runner)
+        from daskdim.blocks.chunked import ChunkedBlocks
 
-        parts = [blocks_of(source, runner) for source in sources]
-        tasks = [block for own, _ in parts for block in own]
-        chunks = sum(math.prod(map(len, sample_chunks(source))) for source in sources)
-        return Blocks(tasks, runner, tuple(kept for _, kept in parts), -(-len(tasks) // chunks))
+        lists = [ChunkedBlocks.of(source, runner) for source in sources]
+        return Blocks(lists, runner, sum(each.n_chunks for each in lists) / sum(map(len, lists)))
 
     @staticmethod
     def holding(parts: Sequence[Rows], progress: bool | None) -> Blocks:
         """Rows that are already in memory."""
         cores = -(-CPU_COUNT // len(parts))
         reads = [partial(rows.take, span) for rows in parts for (span,) in Source.of(rows.values).windows(cores=cores)]
-        return Blocks([task("read", read) for read in reads], Runner(True, progress))
+        return Blocks([list(map(Block, reads))], Runner(True, progress))
+
+    def __len__(self) -> int:
+        return sum(map(len, self.lists))
 
     def changed(self, name: str, change: Callable[[Rows], Rows]) -> Blocks:
-        """The table of each block's rows after `change`."""
-        tasks = self._after(0).map(name, call, change)
-        return replace(self, tasks=tasks, head_start=in_threads(change, self._take_head_start()))
+        """Each block's rows after `change`."""
+        return replace(self, changes=(*self.changes, change))
 
     def map(self, name: str, kernel: Callable[..., Any], *shared: Any) -> list[Delayed]:
         """`kernel(*shared, rows)` for each block. The shared values reach each worker once."""
-        inputs = [share(f"{name}-input", value) for value in shared]
-        kept = [share("rows", rows) for rows in self._take_head_start()]
-        alone = len(self.tasks) == 1 and self.runner.client is None
-        return [task(name, kernel, *inputs, block, alone=alone) for block in (*kept, *self.tasks[len(kept) :])]
+        return self._map(name, kernel, self._shared(name, shared), slice(0, len(self)))
 
     def reduce(
-        self, name: str, kernel: Callable[..., Part], merge: Callable[[Sequence[Part]], Part], *shared: Any
+        self,
+        name: str,
+        kernel: Callable[..., Part],
+        merge: Callable[[Sequence[Part]], Part],
+        *shared: Any,
+        release: bool = False,
     ) -> Part:
-        """One pass: map the blocks, and merge the results in a tree."""
-        if not self.head_start:
-            return self.runner.compute(name, tree(name, merge, self.map(name, kernel, *shared)))
-        # The kept blocks go first, so that they are freed before others are read.
-        rest = self._after(len(self.head_start))
-        first = Blocks.holding(self._take_head_start(), self.runner.progress).reduce(name, kernel, merge, *shared)
-        return merge([first, rest.reduce(name, kernel, merge, *shared)])
+        """One pass: map the blocks, and merge the results in a tree.
+
+        With `release`, the kept rows go first, and are freed before other blocks are read.
+        """
+        inputs, first = self._shared(name, shared), len(self.kept) if release else 0
+        parts = [self._reduce(name, kernel, merge, inputs, 0, first)] if first else []
+        del self.kept[:first]
+        parts.append(self._reduce(name, kernel, merge, inputs, first, len(self)))
+        return merge(parts) if first else parts[0]
 
     def reduce_and_keep(
         self,
@@ -82,27 +95,87 @@ class Blocks:
         merge: Callable[[Sequence[Part]], Part],
         *shared: Any,
     ) -> tuple[Part, Blocks]:
-        """As `reduce`. Also gives the table with about this share of its blocks in memory, where that helps."""
-        count = min(len(self.tasks), int(share_kept * len(self.tasks)))
-        rest = self._after(count)
-        too_few = count < CPU_COUNT * self.blocks_in_chunk  # to busy all cores while they alone are read
-        if self.runner.local or self.runner.client is not None or (rest.tasks and too_few):
+        """As `reduce`. Also gives these blocks with about this share of them in memory, where that helps."""
+        count = min(len(self), int(share_kept * len(self)))
+        too_few = count < min(len(self), CPU_COUNT * math.ceil(1 / self.chunks_in_block))  # to busy all cores
+        if self.runner.local or self.runner.client is not None or too_few:
             return self.reduce(name, kernel, merge, *shared), self
         # The kept blocks go last, so that they do not add to the memory that reading the others takes.
-        later = [rest.reduce(name, kernel, merge, *shared)] if rest.tasks else []
-        head = replace(self, tasks=self.tasks[:count])
-        first, kept = head.reduce(name, partial(_with_rows, kernel), partial(_merge_with_rows, merge), *shared)
+        inputs = self._shared(name, shared)
+        later = [self._reduce(name, kernel, merge, inputs, count, len(self))] if count < len(self) else []
+        with_rows = partial(_with_rows, kernel), partial(_merge_with_rows, merge)
+        first, kept = self._reduce(name, *with_rows, inputs, 0, count)
         if not later:
             return first, Blocks.holding(kept, self.runner.progress)
-        return merge([first, *later]), replace(self, head_start=kept)
+        return merge([first, *later]), replace(self, kept=kept)
 
-    def _after(self, count: int) -> Blocks:
-        return replace(self, tasks=self.tasks[count:], head_start=[])
+    def runs(self, longest: int) -> Iterator[list[Delayed]]:
+        """In batches, tasks that each give an iterable over the rows of several blocks, which are read one by one.
 
-    def _take_head_start(self) -> list[Rows]:
-        kept = self.head_start.copy()
-        self.head_start.clear()
-        return kept
+        A task that takes such a run can carry what it learns from block to block. There is a run for each thread,
+        or more where they would be too long. Blocks that need other tasks' results each make a run of their own.
+        """
+        for span in self._batches(0, len(self)):
+            blocks = self._blocks(span)
+            if any(block.constants is None for block in blocks):
+                yield [task("read", partial(_read_as_run, block.read, self.changes), *block.needs) for block in blocks]
+                continue
+            reads = [partial(_read, block.read, self.changes, *block.constants or ()) for block in blocks]
+            threads = self.runner.threads
+            count = min(len(reads), threads * math.ceil(len(reads) / (threads * longest)))
+            yield [share("run", _Run(reads[first::count])) for first in range(count)]
+
+    def _shared(self, name: str, values: Sequence[Any]) -> list[Delayed]:
+        return [self.runner.share(f"{name}-input", value) for value in values]
+
+    def _batches(self, start: int, stop: int) -> Iterator[slice]:
+        """Spans of blocks whose graphs are of bounded size, so that the number of chunks sets no limit."""
+        return spans(start, stop, max(self.runner.threads, int(BATCH_CHUNKS / self.chunks_in_block)))
+
+    def _blocks(self, span: slice) -> list[Block]:
+        blocks = [Block(partial(Rows.take, rows, slice(None))) for rows in self.kept[span]]
+        start, stop = span.start + len(blocks), span.stop
+        for own in self.lists:
+            if max(start, 0) < min(stop, len(own)):
+                blocks += own[max(start, 0) : stop]
+            start, stop = start - len(own), stop - len(own)
+        return blocks
+
+    def _map(self, name: str, kernel: Callable[..., Any], inputs: list[Delayed], span: slice) -> list[Delayed]:
+        alone = len(self) == 1 and self.runner.client is None
+        reads = [task("read", partial(_read, block.read, self.changes), *block.needs) for block in self._blocks(span)]
+        return [task(name, kernel, *inputs, rows, alone=alone) for rows in reads]
+
+    def _reduce(
+        self,
+        name: str,
+        kernel: Callable[..., Part],
+        merge: Callable[[Sequence[Part]], Part],
+        inputs: list[Delayed],
+        start: int,
+        stop: int,
+    ) -> Part:
+        batches = (self._map(name, kernel, inputs, span) for span in self._batches(start, stop))
+        return self.runner.reduce(name, merge, batches)
+
+
+@dataclass(frozen=True)
+class _Run:
+    reads: list[Callable[[], Rows]]
+
+    def __iter__(self) -> Iterator[Rows]:
+        return (read() for read in self.reads)
+
+
+def _read(read: Callable[..., Rows], changes: Sequence[Callable[[Rows], Rows]], *needs: Any) -> Rows:
+    rows = read(*needs)
+    for change in changes:
+        rows = change(rows)
+    return rows
+
+
+def _read_as_run(read: Callable[..., Rows], changes: Sequence[Callable[[Rows], Rows]], *needs: Any) -> list[Rows]:
+    return [_read(read, changes, *needs)]
 
 
 def _with_rows(kernel: Callable[..., Part], *inputs: Any) -> tuple[Part, list[Rows]]:

@@ -2,26 +2,35 @@
 
 from __future__ import annotations
 
+import os
+import pickle
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, partial, reduce
 from typing import Any, TypeVar
 from uuid import uuid4
 
+import cloudpickle
 import dask
+import dask.threaded
 from dask.delayed import Delayed, delayed
+from dask.sizeof import sizeof
 from dask.system import CPU_COUNT
 from dask.task_spec import DataNode
-from dask.utils import key_split
+from dask.utils import key_split, parse_bytes
 from threadpoolctl import ThreadpoolController
+
+from daskdim.blocks.memory import allowed_memory
+from daskdim.core.rows import spans
 
 Part = TypeVar("Part")
 
-FAN_IN = 4
+FAN_IN = 4  # parts merged at once, as in Dask's own reductions
+SURELY_FITS = 1 << 28  # bytes, for which the workers are not asked about their memory
 QUIET_SECONDS = 2.0  # work that ends sooner shows no progress bar by default
 
 
@@ -63,6 +72,18 @@ def _set_threads(library: Any, count: int) -> None:
 
 
 _single_threaded_blas = _SingleThreadedBlas()
+
+
+def _forget_threads() -> None:
+    """A forked child inherits pools and locks, but not the threads that would serve and free them."""
+    global _single_threaded_blas
+    _single_threaded_blas = _SingleThreadedBlas()
+    dask.threaded.default_pool, dask.threaded.pools_lock = None, threading.Lock()
+    dask.threaded.pools.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_threads)
 
 
 def on_one_core(function: Callable[..., Any], *args: Any) -> Any:
@@ -116,6 +137,24 @@ def bounded_inputs() -> AbstractContextManager[Any]:
     return dask.config.set({"distributed.admin.large-graph-warning-threshold": "4GB"})
 
 
+def upload(client: Any, value: Any, name: str = "input") -> Any:
+    """The value itself if it is small, or else a future of it, for use in the client's tasks.
+
+    It travels in pieces that are each below the size at which Dask warns of a large graph. Unlike scattered
+    data, it can be made again after its worker is lost.
+    """
+    piece = parse_bytes(dask.config.get("distributed.admin.large-graph-warning-threshold")) // 2
+    if sizeof(value) < piece // 2:  # a few such values fit in one graph
+        return value
+    data = cloudpickle.dumps(value)
+    pieces = [client.submit(bytes, data[span], key=new_key("upload")) for span in spans(0, len(data), piece)]
+    return client.submit(_unpickled, *pieces, key=new_key(name))
+
+
+def _unpickled(*pieces: bytes) -> Any:
+    return pickle.loads(b"".join(pieces))
+
+
 def active_client() -> Any:
     """The `distributed.Client` that Dask would compute on, if any."""
     owner = getattr(dask.base.get_scheduler(), "__self__", None)
@@ -133,24 +172,42 @@ class Runner:
     def client(self) -> Any:
         return None if self.local else active_client()
 
+    @property
+    def threads(self) -> int:
+        """How many tasks can run at once."""
+        return CPU_COUNT if self.client is None else max(1, sum(self.client.nthreads().values()))
+
+    @property
+    def shares_memory(self) -> bool:
+        """Whether all tasks run in this process."""
+        return self.local or dask.base.get_scheduler() in (None, dask.threaded.get, dask.get)
+
+    def share(self, name: str, value: Any) -> Delayed:
+        """As `share`, for a value of any size."""
+        sent = value if self.client is None else upload(self.client, value, name)
+        return share(name, value) if sent is value else delayed(sent)
+
     def compute(self, name: str, result: Delayed) -> Any:
         if self.client is not None:
             return self._compute_on_cluster(name, result)
         with self._bar(name):
             return result.compute(**({"scheduler": "threads"} if self.local else {}))
 
+    def reduce(self, name: str, merge: Callable[[Sequence[Part]], Part], batches: Iterable[Sequence[Delayed]]) -> Part:
+        """Merge the results of tasks, one batch at a time."""
+        results = (self.compute(name, tree(name, merge, batch)) for batch in batches)
+        return reduce(lambda total, part: merge([total, part]), results)
+
+    def memory_per_thread(self) -> float:
+        threads = CPU_COUNT if self.client is None else max(self.client.nthreads().values(), default=1)
+        return allowed_memory(self.client) / threads
+
     def require_memory(self, needed: float, what: str, fix: str) -> None:
         """Refuse a job before it allocates more than one process may hold."""
-        if needed < 2**28:
-            return
-        from distributed.system import MEMORY_LIMIT
-
-        workers = self.client.scheduler_info(n_workers=-1)["workers"].values() if self.client else ()
-        limit = min([worker["memory_limit"] or MEMORY_LIMIT for worker in workers] or [MEMORY_LIMIT])
-        if needed > 0.8 * limit:
+        if needed >= SURELY_FITS and needed > (allowed := allowed_memory(self.client)):
             raise ValueError(
                 f"{what} needs about {needed / 1e9:,.1f} GB of memory in one process, "
-                f"and {0.8 * limit / 1e9:,.1f} GB are allowed. {fix}"
+                f"and {allowed / 1e9:,.1f} GB are allowed. {fix}"
             )
 
     @contextmanager
@@ -166,8 +223,7 @@ class Runner:
     def _compute_on_cluster(self, name: str, result: Delayed) -> Any:
         from distributed import progress, wait
 
-        with bounded_inputs():
-            future = self.client.compute(result)
+        future = self.client.compute(result)
         if _shows_progress(self.progress):
             with suppress(TimeoutError):
                 wait(future, timeout=1e-3 if self.progress else QUIET_SECONDS)

@@ -11,13 +11,23 @@ from typing import Any
 
 import dask
 import numpy as np
+from dask.delayed import Delayed
 from dask.system import CPU_COUNT
 
 from daskdim.core.rows import Array, Rows, float_type
 
-BLOCK_ELEMENTS = 1 << 24  # what one task should hold
-KEPT_BYTES = 1 << 28  # this much of an archive stays in memory between passes
+BLOCK_ELEMENTS = 1 << 24  # what one task should hold: 64 MB of float32, within Dask's advice for chunks
+KEPT_BYTES = 1 << 28  # of an archive stay in memory between passes: about what one thread takes to read a block
 NARROWEST = 16  # a row's position, hash and cell cost about as much as this many features
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """`read` makes some rows from the results of the tasks `needs`. `constants` are those, if all are known already."""
+
+    read: Callable[..., Rows]
+    needs: tuple[Delayed, ...] = ()
+    constants: tuple[Any, ...] | None = ()
 
 
 @dataclass(frozen=True)
@@ -53,17 +63,19 @@ class Source:
 
     Either all are Dask arrays, or all can be sliced into NumPy arrays and transposed.
     `weights` is a NumPy array that broadcasts to `shape`, or a Dask array of that shape.
+    `groups` has integer codes that broadcast to `shape`, where each group is centred on its own mean.
     """
 
     arrays: tuple[Any, ...]
     shape: tuple[int, ...]
     numbering: Numbering
     weights: Any = None
+    groups: Array | None = None
 
     @staticmethod
-    def of(values: Array, weights: Array | None = None) -> Source:
+    def of(values: Array, weights: Array | None = None, groups: Array | None = None) -> Source:
         """A table in memory."""
-        return Source((values,), values.shape[:1], Numbering((1,)), weights)
+        return Source((values,), values.shape[:1], Numbering((1,)), weights, groups)
 
     def only(self, positions: Array) -> Source:
         """With just the samples at these positions."""
@@ -100,9 +112,9 @@ class Source:
 
     @property
     def rounding(self) -> Array:
-        """Each feature's relative precision. Integers are exact, up to float64."""
+        """Each feature's relative precision. Integers are exact, up to float64, and float16 counts as float32."""
         steps = [np.finfo(array.dtype if array.dtype.kind == "f" else float).eps for array in self.arrays]
-        return np.repeat(np.array(steps, float), self.widths)
+        return np.repeat(np.minimum(np.array(steps, float), np.finfo(np.float32).eps), self.widths)
 
     def read(self, window: tuple[slice, ...]) -> Array:
         """A window of a local source as a table."""
@@ -132,11 +144,18 @@ class Source:
 
 def as_table(pieces: Sequence[Array], ndim: int, dtype: np.dtype[Any]) -> Array:
     """Join the arrays' pieces, whose first `ndim` axes are samples, without a copy where that is possible."""
-    pieces = [np.ma.filled(piece.astype(dtype), np.nan) if np.ma.isMA(piece) else piece for piece in pieces]
+    pieces = [as_plain_array(piece, dtype) for piece in pieces]
     flat = [piece.reshape(math.prod(piece.shape[:ndim]), math.prod(piece.shape[ndim:])) for piece in pieces]
     if len(flat) == 1:
         return flat[0].astype(dtype, copy=False)
     return np.concatenate([piece.T for piece in flat], dtype=dtype).T
+
+
+def as_plain_array(piece: Any, dtype: np.dtype[Any]) -> Array:
+    """A chunk in NumPy's own form: dense if it was sparse, and with NaN of this `dtype` where it was masked."""
+    if hasattr(piece, "todense"):
+        return np.asarray(piece.todense())
+    return np.ma.filled(piece.astype(dtype), np.nan) if np.ma.isMA(piece) else piece
 
 
 def strides_of(shape: Sequence[int]) -> tuple[int, ...]:

@@ -1,4 +1,4 @@
-"""A fixed set of queries that meets the rows of an archive block by block."""
+"""A fixed set of queries, the probes, that meets the rows of an archive block by block."""
 
 from __future__ import annotations
 
@@ -15,7 +15,9 @@ from daskdim.neighbours.cells import CellIndex, Cells, Lists, Shortlists
 from daskdim.neighbours.compiled import copy_rows, merge_lists, take_in
 from daskdim.neighbours.exact import NO_WINDOW, Neighbours, TimeWindow
 
-NEIGHBOUR_BYTES = 1 << 29  # the most that `Winners` spends: enough for the 224 bands of a spectrometer
+SHORT_RADIUS = 0.003  # the chance that a probe's radius leaves out one of its neighbours: small beside 1 - recall
+SMALL_SAMPLE = 1 / 16  # of the archive. Below this, the tighter radii repay a full search of the sample.
+SECTION_ENTRIES = 1 << 17  # of the winners' lists, under one lock: a few milliseconds of work
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,69 +31,85 @@ class Probes(Sized):
     k: int
     window: TimeWindow = NO_WINDOW
 
+
+@dataclass(frozen=True, eq=False)
+class SampleIndex:
+    """Plans searches for `k` neighbours from the `index` of a uniform sample, which is this `share` of the archive.
+
+    Few of a query's k nearest are in the sample, so its neighbour of the rank `beyond` there almost surely lies
+    beyond them all, and sets its radius. `recall` was measured on the sample.
+    """
+
+    index: CellIndex
+    k: int
+    beyond: int
+    share: float
+    recall: float
+
     @staticmethod
     def of(
-        cells: Cells, sample: Rows, queries: Rows, k: int, n_rows: int, wanted: float, window: TimeWindow
-    ) -> tuple[Probes, float]:
-        """Plan the search of `n_rows` from a `sample` of them. Also gives the recall on that sample."""
+        cells: Cells, sample: Rows, n_rows: int, n_queries: int, k: int, wanted: float, window: TimeWindow
+    ) -> SampleIndex:
+        """For `n_queries` probes that should find the share `wanted` of their neighbours among `n_rows`."""
         from scipy.special import bdtrc
 
-        # Few of a query's k nearest are in the sample, so its next one there almost surely lies beyond them.
         share = len(sample) / n_rows
-        beyond = int(np.clip(np.argmax(bdtrc(np.arange(k + 1), k, share) < 0.003) + 1, 2, k))
+        beyond = int(np.clip(np.argmax(bdtrc(np.arange(k + 1), k, share) < SHORT_RADIUS) + 1, 2, k))
         index, recall = CellIndex.of(cells, sample, k, window=window).calibrated(
-            sample, beyond, max(1, round(k * share)), wanted, len(queries) / share
+            sample, beyond, max(1, round(k * share)), wanted, n_queries / share
         )
-        homes, best = index.search_homes(queries, beyond)
-        visits = index.cells.visits(queries.values, homes, best.bounds, at_home=True)
-        if share < 1 / 16:  # tighter bounds repay a search of the sample only over many rows
-            best = index.scan(queries, visits, Shortlists.within(best.bounds, beyond))
-        return Probes(index.cells, queries, visits, best.bounds, k, window), recall
+        return SampleIndex(index, k, beyond, share, recall)
 
-    def search_in(self, rows: Rows, winners: Winners) -> Neighbours | None:
-        """The candidates among `rows`, by position, unless the `winners` take them."""
-        index = CellIndex.of(self.cells, rows, self.k, window=self.window)
-        bounds = np.minimum(self.bounds, winners.best.distances[:, -1]) if winners.is_on else self.bounds
-        best = index.scan(self.queries, self.visits, Shortlists.within(bounds, self.k))
-        if not winners.is_on:
-            return best.found().by_position(index.rows)
-        winners.take(best, index)
-        return None
+    def probes(self, queries: Rows) -> Probes:
+        homes, best = self.index.search_homes(queries, self.beyond)
+        visits = self.index.cells.visits(queries.values, homes, best.bounds, at_home=True)
+        if self.share < SMALL_SAMPLE:
+            best = self.index.scan(queries, visits, Shortlists.within(best.bounds, self.beyond))
+        return Probes(self.index.cells, queries, visits, best.bounds, self.k, self.index.window)
 
 
 class Winners:
-    """Each query's `best` neighbours so far, and their coordinates, which all threads of one process share.
+    """Each probe's `best` neighbours so far, whose distances tighten the search of later blocks.
 
-    It tightens the bounds of later searches, and spares a pass that would fetch those rows. A copy that is
-    sent to another process is switched off, and there the blocks give their candidates to be merged.
+    If told to `keep` their coordinates, it spares a pass that would fetch them. The threads of one process may
+    share it, and the outcome does not depend on the order of the blocks. Its locks keep it from being pickled.
     """
 
-    def __init__(self, count: int = 0, k: int = 0, width: int = 0) -> None:
-        self.is_on = 0 < 4 * count * k * (width + 4) <= NEIGHBOUR_BYTES
-        count *= self.is_on
+    def __init__(self, probes: Probes, *, keep: bool) -> None:
+        (count, width), k = probes.queries.values.shape, probes.k
+        self.probes, self.keep = probes, keep
         self.best = Neighbours.none(count, k, np.dtype(np.float32))
-        self._slots = np.arange(count * k, dtype=np.uint32).reshape(count, k)
-        self._rows = np.zeros((count * k, width), np.float32)
-        # Threads that finish their blocks together follow each other through the queries, and do not queue.
-        self._sections = [(span, threading.Lock()) for span in tiles(count, k, elements=1 << 17)]
+        self._slots = np.arange(count * k, dtype=np.uint32).reshape(count, k)  # of each neighbour in `_rows`
+        self._rows = np.zeros((count * k * keep, width), np.float32)
+        # Threads that finish their blocks together follow each other through the probes, and do not queue.
+        self._sections = [(span, threading.Lock()) for span in tiles(count, k, elements=SECTION_ENTRIES)]
 
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return Winners, ()
-
-    def take(self, found: Shortlists, index: CellIndex) -> None:
-        """Take in a block's candidates."""
-        rows, positions, origin, scale = (
+    def search(self, rows: Rows) -> None:
+        """Take in the rows of a block that beat the winners so far."""
+        probes = self.probes
+        index = CellIndex.of(probes.cells, rows, probes.k, window=probes.window)
+        bounds = np.minimum(probes.bounds, self.best.distances[:, -1])
+        found = index.scan(probes.queries, probes.visits, Shortlists.within(bounds, probes.k))
+        values, positions, origin, scale = (
             read_only(np.asarray(each))
             for each in (index.rows.values, index.rows.positions, index.cells.origin, index.cells.scale)
         )
         for span, lock in self._sections:
             lists = self.best.distances[span], self.best.targets[span], self._slots[span]
             with lock:
-                copy_rows(rows, origin, scale, take_in(*lists, found.keys[span], positions), self._rows)
+                moves = take_in(*lists, found.keys[span], positions)
+                if self.keep:
+                    copy_rows(values, origin, scale, moves, self._rows)
 
     def coordinates(self, queries: slice) -> Array:
-        """Those of these queries' neighbours, in the order of `best`, which does not depend on the threads' timing."""
+        """Those of these probes' neighbours, in the order of `best`."""
         return self._rows.take(self._slots[queries].ravel(), axis=0)
+
+    def rows(self) -> Rows:
+        """The kept coordinates, without a copy: in no order, with repeats, and at position -1 where unused."""
+        positions = np.empty(len(self._rows), np.int64)
+        positions[self._slots.ravel()] = self.best.targets.ravel()
+        return Rows(self._rows, positions)
 
 
 def merge_neighbours(parts: Sequence[Neighbours]) -> Neighbours:

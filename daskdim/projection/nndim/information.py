@@ -115,6 +115,15 @@ class Edges(Sized):
         pairs = (total_trust**2 - np.vecdot(trust, trust)) / 2
         return Edges(queries, targets, closeness, weights, float(weights @ identity), float(weights @ pairs))
 
+    def ending_in(self, positions: Array) -> tuple[Array, Array]:
+        """The edges whose targets are among these positions, and the index of each one's target there."""
+        targets, order = self.targets.ravel(), np.argsort(positions, kind="stable")
+        ascending = positions[order]
+        edges = np.flatnonzero((targets >= ascending[0]) & (targets <= ascending[-1])) if len(order) else order
+        slots = np.searchsorted(ascending, targets[edges])
+        is_there = ascending[slots] == targets[edges]
+        return edges[is_there], order[slots[is_there]]
+
     def add_up(self, rows: Array, edges: Array, ends: Array) -> EdgeSum:
         """Sum over the `edges` (indices into the flattened targets), which end at `rows[ends]`."""
         live = self.closeness.ravel()[edges] > 0

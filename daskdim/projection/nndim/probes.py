@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain, islice
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
+from dask.delayed import Delayed
 
-from daskdim.blocks.execution import in_threads, on_one_core
+from daskdim.blocks.execution import in_threads, on_one_core, task
 from daskdim.core.rows import Array, Rows, draw, spans
 from daskdim.core.standardiser import Standardiser
-from daskdim.neighbours.cells import Cells
 from daskdim.neighbours.exact import ExactIndex, Neighbours
-from daskdim.neighbours.probing import Probes, Winners, merge_neighbours
+from daskdim.neighbours.probing import Probes, SampleIndex, Winners, merge_neighbours
 from daskdim.projection.nndim.information import (
     Edges,
     EdgeSum,
@@ -26,40 +28,53 @@ from daskdim.projection.nndim.information import (
 from daskdim.projection.nndim.plan import PROBES, RECALL, Plan, fit_cells
 from daskdim.survey.survey import Survey
 
-MOST_PROBES = 8 * PROBES
+MOST_PROBES = 8 * PROBES  # three doublings, each of which is another pass
 AGREEMENT = 0.9  # of the two halves; their sum is then about four times as close to the truth
 SEPARATION = 1.5  # eigenvalues this far apart mark axes that the halves ought to agree on
-LEADING = 3
+LEADING = 3  # axes that are compared: as many as a colour composite shows
 TILE_EDGES = 1 << 16  # summed at once, so that their temporaries stay in the cache
+WINNERS_BYTES = 1 << 29  # the most for the neighbours' coordinates: enough for the 224 bands of a spectrometer
+LONGEST_RUN = 32  # blocks that one task searches in turn: some 20 s, which is what a lost worker then costs
+
+
+@dataclass(frozen=True, eq=False)
+class _Found:
+    """The probes' `neighbours`, by position.
+
+    Their coordinates are in this process' `winners`, or in the results `held` on the workers, or only in the archive.
+    """
+
+    neighbours: Neighbours
+    winners: Winners | None = None
+    held: Sequence[Delayed] = ()
 
 
 def sum_with_probes(survey: Survey, plan: Plan) -> tuple[InformationSum, dict[str, Any]]:
+    """The sum and a report. Where the plan may grow, the probes double until their two halves agree."""
+    groups = 1 if plan.estimator == "robust" else plan.k / 2
     survey.blocks.runner.require_memory(
-        plan.queries
-        * (100 * plan.k + 40 * survey.standardiser.width * (1 if plan.estimator == "robust" else plan.k / 2)),
+        plan.queries * (100 * plan.k + 40 * survey.standardiser.width * groups),  # bytes of lists and sums, measured
         f"The search for {plan.k - 1:,} neighbours of {plan.queries:,} rows",
         "Lower `queries` or `n_neighbors`.",
     )
-    cells = None if plan.search == "exact" else fit_cells(survey, plan)
-    pool, asked, floor = survey.sample, 0, None
-    halves: list[list[InformationSum]] = [[], []]
+    find, recall = (
+        (partial(_find_exactly, survey, plan), 1.0) if plan.search == "exact" else _cells_search(survey, plan)
+    )
+    pool, asked, wanted, floor = survey.sample, 0, plan.queries, 0.0
+    halves: list[InformationSum] = []
     while True:
-        asking = pool.take(slice(asked, plan.queries))
-        queries = survey.standardiser.encode_rows(asking, plan.precision)
-        if cells is None:
-            found, winners, recall = _find_exactly(survey, plan, queries), None, 1.0
-        else:
-            found, winners, recall = _find_in_cells(survey, plan, cells, asking)
-        floor = floor or distance_floor(found.distances[:, -1], survey.spectrum.trace)
-        for half, total in zip(halves, _add_up(survey, plan, queries, found, winners, floor)):
-            half.append(total)
-        sums = [InformationSum.merge(half) for half in halves]
-        agreement, settled = _agreement(survey, sums)
-        asked, most = plan.queries, min(MOST_PROBES, survey.n_rows)
+        asking = pool.take(slice(asked, wanted))
+        found = find(asking)
+        floor = floor or distance_floor(found.neighbours.distances[:, -1], survey.spectrum.trace)
+        sums = _add_up(survey, plan, survey.standardiser.encode_rows(asking, plan.precision), found, floor)
+        del found  # before another round finds as much again
+        halves = [InformationSum.merge(pair) for pair in zip(halves, sums)] or sums
+        agreement, settled = _agreement(survey, halves)
+        asked, most = wanted, min(MOST_PROBES, survey.n_rows)
         if settled or not plan.may_grow or asked >= most:
-            return InformationSum.merge(sums), {"queries": asked, "recall": recall, "agreement": agreement}
-        plan = replace(plan, queries=min(2 * asked, most))
-        if plan.queries > len(pool):
+            return InformationSum.merge(halves), {"queries": asked, "recall": recall, "agreement": agreement}
+        wanted = min(2 * asked, most)
+        if wanted > len(pool):
             merge = partial(draw, size=most, seed=plan.seed)
             pool = survey.blocks.reduce("sample", partial(_draw_usable, merge), merge, survey.standardiser)
 
@@ -68,25 +83,9 @@ def _draw_usable(choose: Callable[[Sequence[Rows]], Rows], standardiser: Standar
     return choose([rows.take(np.isin(rows.positions, standardiser.encode_rows(rows, np.float32).positions))])
 
 
-def _find_exactly(survey: Survey, plan: Plan, queries: Rows) -> Neighbours:
-    return survey.usable.reduce(
-        "neighbours", partial(_search_exactly, plan), merge_neighbours, survey.standardiser, queries
-    )
-
-
-def _find_in_cells(survey: Survey, plan: Plan, cells: Cells, asking: Rows) -> tuple[Neighbours, Winners | None, float]:
-    """One pass for the neighbours of the rows `asking`. Also gives the winners, if they hold all, and the recall."""
-    standardiser, origin, scale = survey.standardiser.postponed(asking.values.dtype)
-    sample, queries = (standardiser.encode_rows(rows, np.float32) for rows in (survey.sample, asking))
-    cells = replace(cells, origin=origin, scale=scale)
-    # After a product on all cores, the threads of BLAS would spin on them through the start of the pass.
-    probes, recall = on_one_core(Probes.of, cells, sample, queries, plan.k, survey.n_rows, RECALL, plan.window)
-    winners = Winners(len(queries), plan.k, standardiser.width)
-    elsewhere = survey.usable.reduce("neighbours", _search_cells, _merge_given, standardiser, probes, winners)
-    if elsewhere is None:
-        return winners.best, winners, recall
-    # Blocks that were kept in memory are searched here, whatever the scheduler.
-    return merge_neighbours([elsewhere, winners.best]) if winners.is_on else elsewhere, None, recall
+def _find_exactly(survey: Survey, plan: Plan, asking: Rows) -> _Found:
+    shared = survey.standardiser, survey.standardiser.encode_rows(asking, float)
+    return _Found(survey.usable.reduce("neighbours", partial(_search_exactly, plan), merge_neighbours, *shared))
 
 
 def _search_exactly(plan: Plan, standardiser: Standardiser, queries: Rows, rows: Rows) -> Neighbours:
@@ -94,53 +93,99 @@ def _search_exactly(plan: Plan, standardiser: Standardiser, queries: Rows, rows:
     return ExactIndex(rows, plan.window).search(queries, plan.k).by_position(rows)
 
 
-def _search_cells(standardiser: Standardiser, probes: Probes, winners: Winners, rows: Rows) -> Neighbours | None:
-    return probes.search_in(standardiser.encode_rows(rows, np.float32), winners)
+def _cells_search(survey: Survey, plan: Plan) -> tuple[Callable[[Rows], _Found], float]:
+    """A function that finds some rows' neighbours in one pass, and its recall. All rounds share one calibration."""
+    standardiser, origin, scale = survey.standardiser.postponed(survey.sample.values.dtype)
+    # After a product on all cores, the threads of BLAS would spin on them through the start of the pass.
+    cells = replace(on_one_core(fit_cells, survey, plan), origin=origin, scale=scale)
+    sample = on_one_core(standardiser.encode_rows, survey.sample, np.float32)
+    index = on_one_core(SampleIndex.of, cells, sample, survey.n_rows, plan.queries, plan.k, RECALL, plan.window)
+
+    def find(asking: Rows) -> _Found:
+        probes = on_one_core(index.probes, standardiser.encode_rows(asking, np.float32))
+        search = _search_in_threads if survey.usable.runner.shares_memory else _search_in_runs
+        return search(survey, standardiser, probes)
+
+    return find, index.recall
 
 
-def _merge_given(parts: Sequence[Neighbours | None]) -> Neighbours | None:
-    given = [part for part in parts if part is not None]
-    return merge_neighbours(given) if given else None
+def _bytes_of_coordinates(probes: Probes) -> int:
+    return probes.k * probes.queries.values.nbytes
 
 
-def _add_up(
-    survey: Survey, plan: Plan, queries: Rows, found: Neighbours, winners: Winners | None, floor: float
-) -> list[InformationSum]:
-    """The sums for each half of the queries: from the rows that were kept, or else from one more pass."""
-    weights, middle = queries.weights_or_ones(), len(queries) // 2
+def _search_in_threads(survey: Survey, standardiser: Standardiser, probes: Probes) -> _Found:
+    """All of this process' threads improve one set of winners."""
+    winners = Winners(probes, keep=_bytes_of_coordinates(probes) <= WINNERS_BYTES)
+
+    def search(rows: Rows) -> None:
+        winners.search(standardiser.encode_rows(rows, np.float32))
+
+    survey.usable.reduce("neighbours", search, lambda _: None, release=winners.keep)
+    return _Found(winners.best, winners if winners.keep else None)
+
+
+def _search_in_runs(survey: Survey, standardiser: Standardiser, probes: Probes) -> _Found:
+    """Each task has winners of its own for a run of blocks. With one run for each thread, the workers hold them."""
+    runner, later = survey.usable.runner, survey.usable.runs(LONGEST_RUN)
+    first = list(islice(later, 2))
+    keep = runner.client is not None and len(first) == 1 and len(first[0]) <= runner.threads
+    keep = keep and _bytes_of_coordinates(probes) <= min(WINNERS_BYTES, runner.memory_per_thread() / 3)
+    shared = [runner.share("neighbours-input", value) for value in (standardiser, probes)]
+    batches = (
+        [task("neighbours", partial(_search_run, keep), *shared, run) for run in runs] for runs in chain(first, later)
+    )
+    held = runner.client.persist(next(batches)) if keep else []
+    lists = ([task("lists", itemgetter(0), each) for each in batch] for batch in ([held] if keep else batches))
+    return _Found(runner.reduce("neighbours", merge_neighbours, lists), held=held)
+
+
+def _search_run(
+    keep: bool, standardiser: Standardiser, probes: Probes, run: Iterable[Rows]
+) -> tuple[Neighbours, Rows | None]:
+    winners = Winners(probes, keep=keep)
+    for rows in run:
+        winners.search(standardiser.encode_rows(rows, np.float32))
+        del rows  # before the next are read
+    return winners.best, winners.rows() if keep else None
+
+
+def _add_up(survey: Survey, plan: Plan, queries: Rows, found: _Found, floor: float) -> list[InformationSum]:
+    """The sums for each half of the queries: from the coordinates that were kept, or else from one more pass."""
+    weights, distances, winners = queries.weights_or_ones(), found.neighbours.distances, found.winners
+    middle, runner = len(queries) // 2, survey.usable.runner
+    halves = slice(0, middle), slice(middle, len(queries))
 
     def edges_of(span: slice, targets: Array) -> Edges:
-        return Edges.of(queries.values[span], weights[span], found.distances[span], targets, plan.estimator, floor)
+        return Edges.of(queries.values[span], weights[span], distances[span], targets, plan.estimator, floor)
 
-    if winners is None:
-        halves = [edges_of(half, found.targets[half]) for half in (slice(middle), slice(middle, None))]
-        sums = survey.usable.reduce("information", _add_up_block, _merge_halves, survey.standardiser, halves)
-        return in_threads(Edges.total, halves, sums)
+    if winners is not None:
 
-    def from_winners(span: slice) -> InformationSum:
-        rows = winners.coordinates(span)
-        return edges_of(span, np.arange(len(rows)).reshape(-1, plan.k)).total_over(rows)
+        def add_up_tile(span: slice) -> InformationSum:
+            rows = winners.coordinates(span)
+            return edges_of(span, np.arange(len(rows)).reshape(-1, plan.k)).total_over(rows)
 
-    step = max(1, TILE_EDGES // plan.k)
-    return [
-        InformationSum.merge(in_threads(from_winners, spans(start, stop, step)))
-        for start, stop in ((0, middle), (middle, len(queries)))
-    ]
+        step = max(1, TILE_EDGES // plan.k)
+        return [InformationSum.merge(in_threads(add_up_tile, spans(half.start, half.stop, step))) for half in halves]
+    edges = [edges_of(half, found.neighbours.targets[half]) for half in halves]
+    if found.held:
+        shared = runner.share("information-input", edges)
+        parts = [task("information", _add_up_held, shared, each) for each in found.held]
+        sums = runner.reduce("information", _merge_halves, [parts])
+    else:
+        sums = survey.usable.reduce("information", _add_up_block, _merge_halves, survey.standardiser, edges)
+    return in_threads(Edges.total, edges, sums)
+
+
+def _add_up_held(halves: list[Edges], held: tuple[Neighbours, Rows]) -> list[EdgeSum]:
+    rows = held[1]
+    return [edges.add_up(rows.values, *edges.ending_in(rows.positions)) for edges in halves]
 
 
 def _add_up_block(standardiser: Standardiser, halves: list[Edges], rows: Rows) -> list[EdgeSum]:
-    order = np.argsort(rows.positions, kind="stable")
-    positions = np.append(rows.positions[order], -2)
-    sums = []
-    for edges in halves:
-        targets = edges.targets.ravel()
-        inside = np.flatnonzero((targets >= positions[0]) & (targets <= positions.max()))
-        slots = np.searchsorted(positions[:-1], targets[inside])
-        held = positions[slots] == targets[inside]
-        needed, ends = np.unique(slots[held], return_inverse=True)
-        values = standardiser.encode_rows(rows.take(order[needed]), edges.queries.dtype).values
-        sums.append(edges.add_up(values, inside[held], ends))
-    return sums
+    links = [edges.ending_in(rows.positions) for edges in halves]
+    needed = np.unique(np.concatenate([ends for _, ends in links]))
+    values = standardiser.encode_rows(rows.take(needed), halves[0].queries.dtype).values
+    return [edges.add_up(values, own, np.searchsorted(needed, ends)) for edges, (own, ends) in zip(halves, links)]
 
 
 def _merge_halves(parts: Sequence[list[EdgeSum]]) -> list[EdgeSum]:
