@@ -161,7 +161,7 @@ class Blocks:
 
 @dataclass(frozen=True)
 class _Run:
-    reads: list[Callable[[], Rows]]
+    reads: Sequence[Callable[[], Rows]]
 
     def __iter__(self) -> Iterator[Rows]:
         return (read() for read in self.reads)

@@ -152,7 +152,8 @@ def _block_chunks(source: Source, threads: int) -> list[tuple[int, ...]]:
 
 
 def _pieces_in(window: Window, name: str, grid: Grid) -> Pieces:
-    pieces, origin = [], [span.start for span in window] + [0] * (len(grid.chunks) - len(window))
+    pieces: list[tuple[Window, Any]] = []
+    origin = [span.start for span in window] + [0] * (len(grid.chunks) - len(window))
     for index in grid.chunks_in(window):
         place = tuple(slice(span.start - start, span.stop - start) for span, start in zip(grid.window(index), origin))
         pieces.append((place, (name, *index)))

@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, redirect_stdout, suppress
+from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
 from functools import cache, partial, reduce
 from typing import Any, TypeVar
@@ -130,11 +130,6 @@ def tree(name: str, merge: Callable[[Sequence[Any]], Any], parts: Sequence[Delay
 
 def _on_list(merge: Callable[[Sequence[Any]], Any], *parts: Any) -> Any:
     return merge(parts)
-
-
-def bounded_inputs() -> AbstractContextManager[Any]:
-    """Silences Dask's warning about large graphs, for inputs that are bounded and sent once, as it advises."""
-    return dask.config.set({"distributed.admin.large-graph-warning-threshold": "4GB"})
 
 
 def upload(client: Any, value: Any, name: str = "input") -> Any:

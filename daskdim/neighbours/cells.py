@@ -7,7 +7,7 @@ chosen from the recall measured on a sample.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
@@ -24,6 +24,8 @@ from daskdim.neighbours.vectors import HEIGHT, LANES
 
 AUDIT_ROWS = 512  # rows of the sample on which recall is measured; the centres never see them
 CHEAP_WORK = 1.5e10  # multiplications that take a fraction of a second, and so are not worth saving
+PAIR_OVERHEAD = 16  # testing a pair of rows costs about as much as multiplying so many more features
+MOST_CELLS = 2048  # the table of the gaps between their centres then takes 16 MB
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,21 +45,26 @@ class Shortlists:
     """Each query's best rows so far, as descending `keys`: the bits of the squared distance, then the row."""
 
     keys: Array
+    k: int
 
     @staticmethod
     def within(bounds: Array, k: int) -> Shortlists:
         """Empty lists that admit no row beyond the squared distances `bounds`."""
         keys = np.full((len(bounds), -(-k // LANES) * LANES + 1), -1)  # whole vectors, padded with sentinels
         keys[:, :k] = bounds.astype(np.float32).view(np.int32).astype(np.int64)[:, None] << 32 | NO_ROW
-        return Shortlists(keys)
+        return Shortlists(keys, k)
 
     @property
     def bounds(self) -> Array:
         """The squared distance that a row must beat."""
         return _distances_in(self.keys[:, 0])
 
+    @property
+    def has_any(self) -> Array:
+        return self.keys[:, self.k - 1] & NO_ROW != NO_ROW
+
     def found(self) -> Neighbours:
-        keys = self.keys[:, np.count_nonzero(self.keys[0] >= 0) - 1 :: -1]
+        keys = self.keys[:, self.k - 1 :: -1]
         targets = keys.astype(np.int32).astype(np.int64)  # NO_ROW becomes -1
         return Neighbours(np.where(targets < 0, np.float32(np.inf), _distances_in(keys)), targets)
 
@@ -82,7 +89,7 @@ class Cells(Sized):
     @staticmethod
     def fit(sample: Array, spectrum: Spectrum, count: int) -> Cells:
         """A few rounds of k-means on a sample in random order, in float64 so that it is repeatable."""
-        count = max(1, min(count, 2048, len(sample) // 32))
+        count = max(1, min(count, MOST_CELLS, len(sample) // 32))
         shares = np.cumsum(spectrum.eigenvalues) / spectrum.eigenvalues.sum()
         fewest = max(8, 2 * np.log2(count) - 6)  # more cells can use more axes
         leading = int(np.clip(np.searchsorted(shares, 0.8) + 1, fewest, 48))
@@ -198,22 +205,54 @@ class CellIndex(Sized):
         The radius comes from `k` neighbours. In the job, each row of this index stands for `load` pairs of a
         query and a row.
         """
-        audit = sample.take(slice(AUDIT_ROWS))
-        truth = replace(self, cells=replace(self.cells, reach=1.0)).search(audit, k_true)
-        homes, near = self.search_homes(audit, k)
-        walls = np.concatenate([walls for _, walls in self.cells.walls(audit.values, homes)])
-        needs = np.clip(walls / np.maximum(np.sqrt(near.bounds[:, None]), 1e-30), 0, 1)
-        true_cells = self.cells.homes(self.rows.values[truth.targets.ravel()]).reshape(truth.targets.shape)
-        needed = np.take_along_axis(needs, true_cells, axis=1)
-        sizes = np.diff(self.members.starts) * load * (audit.values.shape[1] + 16)
+        reach, recall = self.audit(sample.take(slice(AUDIT_ROWS)), k, k_true).calibrate(self.cells, wanted, load)
+        return replace(self, cells=replace(self.cells, reach=reach)), recall
+
+    def audit(self, queries: Rows, k: int, k_true: int) -> Audit:
+        """Find the `k_true` nearest without missing any, and the radii that `k` neighbours at home would set."""
+        truth = replace(self, cells=replace(self.cells, reach=1.0)).search(queries, k_true)
+        radii, found = self.search_homes(queries, k)[1].bounds, truth.targets >= 0
+        true_cells = np.zeros(truth.targets.shape, np.int32)
+        true_cells[found] = self.cells.homes(self.rows.values[truth.targets[found]])
+        return Audit(queries.values, truth.distances, true_cells, radii, np.diff(self.members.starts))
+
+
+@dataclass(frozen=True, eq=False)
+class Audit(Sized):
+    """For a few `queries`, the squared `distances` and the `cells` of their true neighbours, and their squared `radii`.
+
+    `sizes` counts the rows of each cell.
+    """
+
+    queries: Array
+    distances: Array
+    cells: Array
+    radii: Array
+    sizes: Array
+
+    @staticmethod
+    def merge(parts: Sequence[Audit]) -> Audit:
+        """Of the same queries, in indexes that each hold the rows of other cells."""
+        distances, cells = np.hstack([part.distances for part in parts]), np.hstack([part.cells for part in parts])
+        nearest = np.argsort(distances, axis=1, kind="stable")[:, : parts[0].distances.shape[1]]
+        distances, cells = np.take_along_axis(distances, nearest, 1), np.take_along_axis(cells, nearest, 1)
+        radii, sizes = np.min([part.radii for part in parts], axis=0), np.sum([part.sizes for part in parts], axis=0)
+        return Audit(parts[0].queries, distances, cells, radii, sizes)
+
+    def calibrate(self, cells: Cells, wanted: float, load: float) -> tuple[float, float]:
+        """The least reach that finds the share `wanted` of the neighbours, or more if that is cheap, and its recall."""
+        walls = np.concatenate([walls for _, walls in cells.walls(self.queries, cells.homes(self.queries))])
+        needs = np.clip(walls / np.maximum(np.sqrt(self.radii[:, None]), 1e-30), 0, 1)  # the reach to visit each cell
+        needed = np.take_along_axis(needs, self.cells, axis=1) * np.isfinite(self.distances)
+        costs = self.sizes * load * (self.queries.shape[1] + PAIR_OVERHEAD)
 
         def work(reach: float) -> float:
-            return float(np.mean(needs < reach, axis=0) @ sizes)
+            return float(np.mean(needs < reach, axis=0) @ costs)
 
         least = max(float(np.quantile(needed, wanted, method="higher")), 1e-3)
         affordable = max(CHEAP_WORK, 1.1 * work(least))
         reach = next((r for r in np.geomspace(1, least, 12)[:-1] if work(r) <= affordable), least)
-        return replace(self, cells=replace(self.cells, reach=float(reach))), float(np.mean(needed <= reach))
+        return float(reach), float(np.mean(needed <= reach))
 
 
 def cell_count(n_rows: int, n_queries: int, k: int) -> int:

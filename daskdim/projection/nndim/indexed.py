@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from daskdim.blocks.execution import Runner, task, tree
+from daskdim.blocks.execution import SURELY_FITS, Runner, task, tree
+from daskdim.blocks.memory import allowed_memory
 from daskdim.core.rows import Array, Rows, Sized, draw_order, spans
 from daskdim.core.standardiser import Standardiser
 from daskdim.neighbours.exact import ExactIndex, Index, Neighbours, recall
@@ -19,7 +20,6 @@ from daskdim.survey.survey import Survey
 if TYPE_CHECKING:
     from daskdim.neighbours.cells import Cells
 
-BATCH_NEIGHBOURS = 1 << 20  # found by one task
 FEWEST_BATCHES = 4  # so that small jobs use several cores
 
 
@@ -36,24 +36,42 @@ class _Indexed(Sized):
         return queries, self.index.search(queries, k)
 
 
-def require_index_memory(runner: Runner, n_rows: int, width: int, share: float = 1.0) -> None:
+def _index_bytes(n_rows: float, width: int) -> float:
+    """Three copies of the float32 rows while the index is built, and their positions, cells and orders."""
+    return n_rows * (12 * width + 64)
+
+
+def require_index_memory(
+    runner: Runner, n_rows: int, width: int, share: float = 1.0, *, may_shard: bool = True
+) -> None:
     """Refuse an index that would not fit, even if only `share` of the rows were unmasked."""
-    runner.require_memory(
-        n_rows * share * (12 * width + 64),
-        f"An index of all {n_rows:,} rows" + (f", even if only {share:.0%} are unmasked," if share < 1 else ""),
-        "Leave `queries` and `neighbors` at 'auto', which need the same memory for any number of rows.",
-    )
+    if not (may_shard and runner.client is not None):
+        runner.require_memory(
+            _index_bytes(n_rows * share, width),
+            f"An index of all {n_rows:,} rows" + (f", even if only {share:.0%} are unmasked," if share < 1 else ""),
+            "Leave `queries` and `neighbors` at 'auto', which need the same memory for any number of rows. "
+            "On a Dask cluster, the 'cells' search spreads its index over the workers.",
+        )
+
+
+def _needs_shards(runner: Runner, n_rows: int, width: int) -> bool:
+    size = _index_bytes(n_rows, width)
+    return runner.client is not None and size >= SURELY_FITS and size > allowed_memory(runner.client)
 
 
 def sum_with_index(survey: Survey, plan: Plan) -> tuple[InformationSum, dict[str, Any]]:
-    blocks = survey.usable
-    require_index_memory(blocks.runner, survey.n_rows, survey.standardiser.width * (2 if plan.search == "exact" else 1))
+    blocks, width = survey.usable, survey.standardiser.width * (2 if plan.search == "exact" else 1)
+    if plan.search == "cells" and _needs_shards(blocks.runner, survey.n_rows, width):
+        from daskdim.projection.nndim.sharded import sum_with_shards  # loads numba
+
+        return sum_with_shards(survey, plan)
+    require_index_memory(blocks.runner, survey.n_rows, width, may_shard=False)
     cells = fit_cells(survey, plan) if plan.search == "cells" else None
     parts = blocks.map("encode", partial(_encode, plan), survey.standardiser, cells)
     indexed = task("index", partial(_build, plan), *parts)
 
     # The first queries are a uniform sample, and so set the distance floor that all sums need.
-    sampled, step = min(plan.queries, SAMPLE_ROWS), max(1024, BATCH_NEIGHBOURS // plan.k)
+    sampled, step = min(plan.queries, SAMPLE_ROWS), plan.batch
     early = [
         task("neighbours", partial(_Indexed.search, span=span, k=plan.k), indexed)
         for span in spans(0, sampled, min(step, -(-sampled // FEWEST_BATCHES)))

@@ -20,8 +20,9 @@ if TYPE_CHECKING:
 Search = Literal["auto", "exact", "cells", "pynndescent"]
 Queries = Literal["auto", "all"] | int
 
-PROBES = 16_384
-SAMPLE_ROWS = 2 * PROBES
+PROBES = 16_384  # so many give the leading axes of all rows to an overlap of 0.97 or more (benchmarks/fidelity.py)
+SAMPLE_ROWS = 2 * PROBES  # enough for a second round of probes
+BATCH_NEIGHBOURS = 1 << 20  # found by one task: about a second's work, and 30 MB of lists
 RECALL = 0.9  # enough to leave the leading axes as they are
 
 
@@ -69,6 +70,11 @@ class Plan:
             "queries": self.queries,
             "neighbors": self.search,
         }
+
+    @property
+    def batch(self) -> int:
+        """The queries of one task, where all rows ask."""
+        return max(1024, BATCH_NEIGHBOURS // self.k)
 
     @property
     def precision(self) -> type[np.floating]:

@@ -1,0 +1,141 @@
+"""The information sums from every row, on a cluster none of whose workers could hold an index of them all.
+
+The rows are shuffled into shards of cells, which stay on the workers, in memory or spilled. Each batch of
+queries then meets every shard twice: for its neighbours, and for their share in its sums.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+from dask.delayed import Delayed
+
+from daskdim.blocks.execution import progress_bar, task
+from daskdim.core.rows import Array, Rows, spans
+from daskdim.core.standardiser import Standardiser
+from daskdim.neighbours.cells import AUDIT_ROWS, Audit, CellIndex, Cells
+from daskdim.neighbours.exact import Neighbours
+from daskdim.neighbours.probing import Probes
+from daskdim.neighbours.shards import Answers, Shard, shard_of_cells, with_answers
+from daskdim.projection.nndim.information import Edges, EdgeSum, InformationSum, distance_floor
+from daskdim.projection.nndim.plan import RECALL, Plan, fit_cells
+from daskdim.survey.survey import Survey
+
+SHARD_SHARE = 1 / 8  # of a thread's memory. Making a shard takes three times its size, and the batches need room.
+
+
+def sum_with_shards(survey: Survey, plan: Plan) -> tuple[InformationSum, dict[str, Any]]:
+    runner, cells = survey.blocks.runner, fit_cells(survey, plan)
+    sample = survey.standardiser.encode_rows(survey.sample, np.float32)
+    shards = runner.client.persist(_shuffled(survey, plan, cells, sample))
+    audited = sample.take(slice(AUDIT_ROWS))
+    audits = runner.reduce("shards", _chained, [[task("audit", partial(_audit, audited, plan.k), s) for s in shards]])
+    audit, sizes = Audit.merge([own for own, _ in audits]), [size for _, size in audits]
+    reach, recall = audit.calibrate(cells, RECALL, plan.queries)
+    floor = distance_floor(audit.distances[:, -1], survey.spectrum.trace)
+    search = _Search(plan, shards, np.cumsum([0, *sizes]), reach, floor)
+
+    # Only a few batches are in the scheduler at once. Given all, it would start them all, and fill the disks.
+    batches, running, total = list(search.batches()), deque[Any](), []
+    with progress_bar("neighbours", "batch", runner.progress, len(batches)) as bar:
+        for number, batch in enumerate(batches, 1):
+            running.append(runner.client.compute(search.sum_of(*batch)))
+            while running and (len(running) > 2 * runner.threads or number == len(batches)):
+                total = [InformationSum.merge([*total, running.popleft().result()])]
+                bar.update()
+    return total[0], {"recall": recall, "shards": len(shards)}
+
+
+def _shuffled(survey: Survey, plan: Plan, cells: Cells, sample: Rows) -> list[Delayed]:
+    """Tasks that make the shards: each block is cut into a piece for each shard, and those are joined."""
+    runner, width = survey.blocks.runner, survey.standardiser.width
+    size, threads = survey.n_rows * (4 * width + 24), runner.threads  # with a position, a weight and two indices
+    count = threads * math.ceil(size / (SHARD_SHARE * runner.memory_per_thread() * threads))
+    sampled = np.bincount(cells.homes(sample.values), minlength=len(cells))
+    used, shard_of = np.unique(shard_of_cells(cells, sampled, count), return_inverse=True)
+    runner.require_memory(
+        3 * size * np.bincount(shard_of, sampled).max() / len(sample),
+        f"The largest of {len(used):,} shards of an index of all {survey.n_rows:,} rows",
+        "Leave `queries` at 'auto', which needs the same memory for any number of rows.",
+    )
+    cut = survey.usable.map("cut", _cut, survey.standardiser, cells, shard_of)
+    shared = runner.share("shard-input", cells)
+    return [
+        task("shard", partial(_join, plan), shared, *(task("piece", itemgetter(shard), each) for each in cut))
+        for shard in range(len(used))
+    ]
+
+
+def _cut(standardiser: Standardiser, cells: Cells, shard_of: Array, rows: Rows) -> list[tuple[Rows, Array]]:
+    rows = standardiser.encode_rows(rows, np.float32)
+    homes = cells.homes(rows.values)
+    order = np.argsort(shard_of[homes], kind="stable")
+    ends = np.bincount(shard_of[homes], minlength=shard_of.max() + 1).cumsum()
+    return [(rows.take(own), homes[own]) for own in np.split(order, ends[:-1])]
+
+
+def _join(plan: Plan, cells: Cells, *pieces: tuple[Rows, Array]) -> Shard:
+    rows, homes = Rows.concatenate([rows for rows, _ in pieces]), np.concatenate([homes for _, homes in pieces])
+    by_cell = np.argsort(homes[rows.ascending_order()], kind="stable").astype(np.int32)
+    return Shard(CellIndex.of(cells, rows, plan.k, homes, plan.window), by_cell)
+
+
+def _audit(queries: Rows, k: int, shard: Shard) -> list[tuple[Audit, int]]:
+    return [(shard.index.audit(queries, k, k), len(shard.by_cell))]
+
+
+def _chained(parts: Sequence[list[Any]]) -> list[Any]:
+    return [item for part in parts for item in part]
+
+
+@dataclass(frozen=True, eq=False)
+class _Search:
+    """The `shards` on the workers, whose rows are numbered from `first_rows`, and how they are searched."""
+
+    plan: Plan
+    shards: list[Delayed]
+    first_rows: Array
+    reach: float
+    floor: float
+
+    def batches(self) -> Iterator[tuple[int, slice]]:
+        """Spans of each shard's rows. The shards take turns, so that their workers do."""
+        sizes = np.diff(self.first_rows)
+        for span in spans(0, sizes.max(), self.plan.batch):
+            yield from ((int(home), span) for home in np.flatnonzero(sizes > span.start))
+
+    def sum_of(self, home: int, span: slice) -> Delayed:
+        firsts = self.first_rows.tolist()
+        ask = partial(Shard.ask, span=span, k=self.plan.k, reach=self.reach, first_row=firsts[home])
+        asked = task("neighbours", ask, self.shards[home])
+        probes = task("probes", itemgetter(0), asked)
+        answers = [
+            task("answers", partial(Shard.answer, first_row=firsts[other]), shard, probes)
+            for other, shard in enumerate(self.shards)
+            if other != home
+        ]
+        edges = task("edges", partial(_edges, self.plan, self.floor), asked, *answers)
+        sums = [task("information", partial(_add_up, first), edges, shard) for first, shard in zip(firsts, self.shards)]
+        return task("information-total", _total, edges, *sums)
+
+
+def _edges(plan: Plan, floor: float, asked: tuple[Probes, Neighbours], *answers: Answers) -> Edges:
+    queries, found = asked[0].queries, with_answers(asked[1], answers)
+    return Edges.of(queries.values, queries.weights_or_ones(), found.distances, found.targets, plan.estimator, floor)
+
+
+def _add_up(first_row: int, edges: Edges, shard: Shard) -> EdgeSum:
+    rows, targets = shard.index.rows.values, edges.targets.ravel()
+    own = np.flatnonzero((targets >= first_row) & (targets < first_row + len(rows)))
+    return edges.add_up(rows, own, targets[own] - first_row)
+
+
+def _total(edges: Edges, *sums: EdgeSum) -> InformationSum:
+    return edges.total(EdgeSum.merge(sums))
