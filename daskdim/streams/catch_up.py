@@ -35,7 +35,7 @@ class Follower:
         self._baseline = None
         if request.half_life is not None:
             self._baseline = Baseline.of(request.model, request.method, request.half_life, self._source)
-        empty = request.results(self._source, self._source.steps(0, 0), self._baseline)
+        empty = request.results(self._source.steps(0, 0), self._baseline)
         self._output = open_output(request, self._source, empty)
         if self._baseline is not None and (checkpoint := self._output.checkpoint()):
             self._baseline = self._baseline.restored(checkpoint)
@@ -99,7 +99,7 @@ class Follower:
             return
         # The baseline learns from whole blocks, so the steps of one that was begun are read again.
         part = batch.widened(batch.start - batch.start % self._baseline.block, batch.stop)
-        results, baseline = self._baseline.followed(self._request.decoded(self._source, part), self._request.method)
+        results, baseline = self._baseline.followed(self._request.decoded(part), self._request.method)
         if baseline is not self._baseline:
             facts |= self._output.new_checkpoint(baseline.to_bytes())
         new = results.isel({self._dim: slice(batch.start - batch.stop, None)})
@@ -134,7 +134,7 @@ class Follower:
         reach, length = reach_of(self._request.model).get(self._dim, 0), max(self.done, batch.stop)
         start, stop = max(0, batch.start - reach), min(batch.stop + reach, length)
         first, last = max(0, start - reach), min(stop + reach, length)
-        results = self._request.results(self._source, batch.widened(first, last), self._baseline)
+        results = self._request.results(batch.widened(first, last), self._baseline)
         return start, results.isel({self._dim: slice(start - first, stop - first)})
 
     def _settled(self) -> int:

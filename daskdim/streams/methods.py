@@ -37,9 +37,11 @@ def loaded_result(method: Callable[[Data], Data], chunk: Data) -> Data:
     return method(chunk).load()
 
 
-def has_time_features(model: Model) -> bool:
-    """Whether the model matches features by dates or durations, so that a file's times must be decoded."""
-    labels = model._layout.coords.indexes.values()
+def needs_times(model: Model) -> bool:
+    """Whether the model matches features or groups by dates or durations, so that a file's times must be decoded."""
+    labels, grouping = list(model._layout.coords.indexes.values()), model._layout.grouping
+    if grouping is not None and ("." in grouping.name or grouping.labels.dtype.kind in "mM"):  # as in "time.month"
+        return True
     return any(index.dtype.kind in "mM" or isinstance(index, xr.CFTimeIndex) for index in labels)
 
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import Any
 
 import xarray as xr
 
 from daskdim.io.locations import Location
+from daskdim.labelled.results import as_coordinate
 from daskdim.model.base import Model
 from daskdim.streams.drift import Baseline
-from daskdim.streams.methods import as_dataset, has_time_features
+from daskdim.streams.methods import as_dataset, needs_times
 from daskdim.streams.source import Snapshot
 
 
@@ -42,19 +44,32 @@ class Request:
             )
 
     def look(self) -> Snapshot:
-        return Snapshot.of(self.source, self.dim, [field.name for field in self.model._layout.fields])
+        return Snapshot.of(self.source, self.dim, [field.name for field in self.model._layout.fields], self._by)
 
-    def results(self, source: Snapshot, part: xr.Dataset, baseline: Baseline | None = None) -> xr.Dataset:
+    def results(self, part: xr.Dataset, baseline: Baseline | None = None) -> xr.Dataset:
         """For an undecoded `part` of the source, from the model or else from the `baseline` that stands for it."""
-        data = self.decoded(source, part)
         if baseline is not None:
-            return self.labelled(baseline.results(data, self.method), part)
-        return self.labelled(as_dataset(getattr(self.model, self.method)(data), self.method), part)
+            return self.labelled(baseline.results(self.decoded(part), self.method), part)
+        return self.labelled(as_dataset(getattr(self.model, self.method)(self.decoded(part)), self.method), part)
 
-    def decoded(self, source: Snapshot, part: xr.Dataset) -> xr.Dataset:
-        return source.decode(part, times=has_time_features(self.model))
+    def decoded(self, part: xr.Dataset) -> xr.Dataset:
+        """The labels along `dim` stay as they are stored, and so are copied exactly, unless the model reads them."""
+        kept = {name for name, coord in part.coords.items() if self.dim in coord.dims and name != self._by}
+        masked: Any = {name: name not in kept for name in part.variables}
+        timed: Any = masked if needs_times(self.model) else False
+        return xr.decode_cf(part, mask_and_scale=masked, decode_times=timed, decode_timedelta=timed)
 
     def labelled(self, results: xr.Dataset, part: xr.Dataset) -> xr.Dataset:
+        """With the labels that the model has read as they are stored too."""
         if any(self.dim not in variable.dims for variable in results.data_vars.values()):
             raise ValueError(f"The model's features do not have the dimension {self.dim!r}. Follow one that they have.")
-        return results
+        if self._by not in results.coords or self.dim not in results[self._by].dims:
+            return results
+        stored = xr.Coordinates({self._by: as_coordinate(part.variables[self._by])}, indexes={})
+        return results.drop_vars([self._by]).assign_coords(stored)
+
+    @property
+    def _by(self) -> str | None:
+        """The variable that the model's groups come from, such as "time" for "time.month"."""
+        grouping = self.model._layout.grouping
+        return None if grouping is None else grouping.name.partition(".")[0]

@@ -87,7 +87,7 @@ def _require_same_results(
         if not np.isclose(old, new, rtol=ROUNDING[np.dtype(np.float32)], atol=0):
             _refuse(output, f"model, whose threshold was {old:.6g}")
     verdicts = {
-        _agree(output.read(list(empty.data_vars), *span), request.results(source, source.steps(*span)).compute())
+        _agree(output.read(list(empty.data_vars), *span), request.results(source.steps(*span)).compute())
         for span in _ends(source, output.length)
     }
     if False in verdicts or (verdicts == {None} and not model_is_known):

@@ -34,7 +34,8 @@ class Snapshot:
     arrays: dict[Hashable, Any]
 
     @staticmethod
-    def of(location: Location, dim: Hashable, features: Sequence[Hashable]) -> Snapshot:
+    def of(location: Location, dim: Hashable, features: Sequence[Hashable], by: str | None) -> Snapshot:
+        """`by` names the variable that a model's groups come from, which counts as a coordinate."""
         # xr.open_zarr would refuse the unequal lengths of an append under way, and read every label.
         store = xr.backends.ZarrStore.open_group(location.zarr_store(read_only=True), mode="r", consolidated=False)
         variables, attrs = store.load()
@@ -45,7 +46,7 @@ class Snapshot:
         common = {dim: slice(min(lengths))}
         cut = {name: variable.isel(common, missing_dims="ignore") for name, variable in variables.items()}
         listed = [attrs, *(variable.attrs for variable in cut.values())]
-        named = {name for each in listed for name in str(each.get("coordinates", "")).split()}
+        named = {name for each in listed for name in str(each.get("coordinates", "")).split()} | {by}
         labels = {name: variable for name, variable in cut.items() if name in named or name in variable.dims}
         measured = {name: variable for name, variable in cut.items() if name not in labels}
         if measured.keys() >= set(features):  # otherwise the model says what it lacks
@@ -107,13 +108,6 @@ class Snapshot:
         """As `steps`, but read once and for all, unless single chunks make them too large for that."""
         part = self.steps(start, stop)
         return part.persist() if (stop - start) * self.step_bytes <= 4 * BATCH_BYTES else part
-
-    def decode(self, part: xr.Dataset, *, times: bool) -> xr.Dataset:
-        """`part` for a model. The labels along `dim` stay as they are stored, and so are copied exactly."""
-        stored = {name: name in self.arrays and name in part.coords for name in part.variables}
-        timed: Any = {name: times and not as_stored for name, as_stored in stored.items()}
-        masked: Any = {name: not as_stored for name, as_stored in stored.items()}
-        return xr.decode_cf(part, mask_and_scale=masked, decode_times=timed, decode_timedelta=timed)
 
     @cached_property
     def _widest(self) -> Hashable:
