@@ -16,12 +16,13 @@ from sklearn.metrics import adjusted_rand_score
 from support import CountedReads, table
 
 import daskdim
+from daskdim.clustering import passes
 from daskdim.clustering.kmeans import KMeans as KMeansIteration
 from daskdim.clustering.kmeans import Run
 from daskdim.clustering.partition import Cluster, Partition
-from daskdim.clustering.passes import ClusterOptions
-from daskdim.clustering.shapes import Shaper
+from daskdim.clustering.shapes import ClusterOptions, Shaper
 from daskdim.core.rows import Rows
+from daskdim.core.spectrum import Spectrum
 from daskdim.survey import survey, tall
 
 METRICS = ["simplicial", "minimal_variance", "mahalanobis", "euclidean"]
@@ -45,10 +46,15 @@ def labels_of(model, values):
     return model.predict(table(values)).to_numpy()
 
 
+def shrink_sample(patch):
+    patch.setattr(passes, "SAMPLE_ROWS", (100, 100))
+    patch.setattr(passes, "SAMPLE_ROWS_PER_CLUSTER", 1)
+
+
 @pytest.fixture
 def small_sample(monkeypatch):
     """Makes a few hundred rows an archive that is larger than its sample."""
-    monkeypatch.setattr(ClusterOptions, "sample_size", lambda *_: 100)
+    shrink_sample(monkeypatch)
 
 
 def literal_matrix(covariance, metric, order):
@@ -132,7 +138,7 @@ def test_any_chunking_gives_the_same_clusters(seed, rows, columns, metric, whole
     values = blobs(300, seed=seed, gap=1)[0]
     values = (values.round() if whole_numbers else values).astype(np.float32)  # whole numbers have many ties
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ClusterOptions, "sample_size", lambda *_: 100)
+        shrink_sample(patch)
         plain, chunked = (fit(values, 3, each, metric=metric, max_iter=3, n_init=2) for each in (None, (rows, columns)))
     np.testing.assert_array_equal(chunked.predict(table(values, (rows, columns))), labels_of(plain, values))
     np.testing.assert_allclose(chunked.centers, plain.centers, atol=1e-6)
@@ -218,9 +224,13 @@ def test_leaving_a_constant_feature_raises_the_score():
 
 def test_empty_clusters_start_again_at_the_rows_served_worst():
     values, truth = blobs(300, gap=20)
-    kmeans = KMeansIteration(Rows(values, np.arange(300)), 4, 3, Shaper("simplicial", 1, "volume", 4, 4, 1.0, 0.0))
     stranded = Partition(tuple(Cluster(np.full(4, at), np.zeros((4, 0)), np.zeros(0), 1.0) for at in (0, 1e4, 2e4)))
-    first, last = (kmeans.on_sample(Run(stranded, (), (), np.inf), max_iter, 0) for max_iter in (1, 20))
+
+    def after(max_iter):
+        shaper = Shaper(ClusterOptions(3, max_iter=max_iter), 3, 1, Spectrum(np.ones(4), np.eye(4), 4), 0.0)
+        return KMeansIteration(Rows(values, np.arange(300)), 4, shaper).on_sample(Run(stranded, (), (), np.inf), 0)
+
+    first, last = after(1), after(20)
     assert first.sizes == (300, 0, 0)
     np.testing.assert_array_equal(first.partition.means[1], values[((values - values.mean(0)) ** 2).sum(1).argmax()])
     assert last.ending == "stable" and adjusted_rand_score(truth, last.partition.labels(values)) == 1

@@ -1,6 +1,5 @@
-"""Sums over windows and steps between adjacent samples, against loops over the samples."""
+"""Sums over windows, against loops over the samples."""
 
-from dataclasses import replace
 from functools import partial
 
 import dask.array as da
@@ -11,11 +10,8 @@ import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from daskdim.blocks import windows
-from daskdim.blocks.blocks import Blocks
 from daskdim.blocks.source import Numbering, Source, strides_of
-from daskdim.blocks.windows import WindowMap, apply_windows, reduce_steps
-from daskdim.core.rows import Rows
+from daskdim.blocks.windows import WindowMap, apply_windows
 from daskdim.core.standardiser import RowMap, Standardiser
 from daskdim.core.windows import box_sums, ring_sums, window_means
 from daskdim.labelled.layout import Layout
@@ -98,34 +94,6 @@ def test_results_have_the_shape_that_the_map_declares(shape, trailing, lazy):
     source = source_of(with_gaps(shape), (2,) * len(shape) if lazy else None)
     results = np.asarray(apply_windows("test", source, WindowMap(None, ones, (1,) * len(shape), np.int8, trailing)))
     np.testing.assert_array_equal(results, np.ones(shape + trailing, np.int8), strict=True)
-
-
-def steps_of(source):
-    blocks, axes = Blocks.of([source], False), range(len(source.shape))
-    found = reduce_steps(blocks, source, source.n_samples, Standardiser.identity(2), axes, replace, Rows.concatenate, 0)
-    return found.take(np.argsort(found.positions))
-
-
-@settings(quick, max_examples=10)
-@given(grids)
-def test_every_step_is_taken_once_with_the_weight_of_its_ends(axes):
-    shape, _, _, chunks = zip(*axes)
-    values, weights = with_gaps(shape), np.random.default_rng(1).integers(3, size=shape) ** 2.0
-    expected = np.zeros((2, 2))
-    for axis in range(len(shape)):
-        lines, shares = np.moveaxis(values, axis, 0), np.moveaxis(weights, axis, 0)
-        steps = np.nan_to_num(lines[1:] - lines[:-1]).reshape(-1, 2)
-        expected += steps.T * np.sqrt(shares[1:] * shares[:-1]).ravel() @ steps
-    found = steps_of(replace(source_of(values, [max(3, size) for size in chunks]), weights=weights))
-    np.testing.assert_allclose(found.values.T * found.weights_or_ones() @ found.values, expected, atol=1e-9)
-
-
-def test_a_draw_of_steps_is_the_same_for_any_chunks(monkeypatch):
-    monkeypatch.setattr(windows, "STEP_ELEMENTS", 600)
-    values = np.random.default_rng(0).standard_normal((40, 50, 2))
-    local, chunked = steps_of(source_of(values)), steps_of(source_of(values, (1, 20)))
-    assert 500 < len(local) < 700
-    np.testing.assert_array_equal(local.values, chunked.values)
 
 
 def samples_of(**coords):

@@ -1,10 +1,9 @@
-"""Passes in which a sample meets its neighbours on the grid, whichever blocks they are in."""
+"""A function of each sample and its neighbours on the grid, whichever blocks they are in."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,17 +11,13 @@ from dask.system import CPU_COUNT
 from numpy.typing import DTypeLike
 
 from daskdim.blocks.apply import apply
-from daskdim.blocks.blocks import Blocks
-from daskdim.blocks.execution import Part, in_threads, new_key, on_one_core, share
+from daskdim.blocks.execution import in_threads, new_key, on_one_core, share
 from daskdim.blocks.source import BLOCK_ELEMENTS, Source, largest_block, split, windows_of
-from daskdim.core.rows import Array, Rows, Sized
-from daskdim.core.standardiser import RowMap, Standardiser
-from daskdim.core.windows import StepEnds
+from daskdim.core.rows import Array, Sized
+from daskdim.core.standardiser import RowMap
 
 PATCH_ELEMENTS = 1 << 22  # of reduced rows. A function makes several copies, which together are about one block
 THICK, THIN = 16, 4  # a patch's width in halos: with these, the halos add an eighth and a half to the work
-STEP_ELEMENTS = 1 << 25  # with more values, steps are drawn: the ends that wait for another block then fit in memory
-STEPS_PER_COORDINATE = 64  # but no fewer than this along each axis, for a scatter that is sound in every direction
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,44 +141,3 @@ def _at_least(sizes: Sequence[int], least: int) -> tuple[int, ...]:
     if len(joined) > 1 and joined[-1] < least:
         joined[-2:] = [sum(joined[-2:])]
     return tuple(joined)
-
-
-def reduce_steps(
-    blocks: Blocks,
-    source: Source,
-    n_rows: int,
-    standardiser: Standardiser,
-    axes: Sequence[int],
-    kernel: Callable[[Rows], Part],
-    merge: Callable[[Sequence[Part]], Part],
-    seed: int,
-) -> Part:
-    """One pass over the steps between usable samples that are adjacent along these `axes` of the `source`.
-
-    Its `n_rows` usable rows are in `blocks`. `kernel` gets the steps as rows in the standardiser's coordinates,
-    and may get none. On a large archive it gets a uniform draw of them, which is the same for any chunks.
-    """
-    width = standardiser.width
-    drawn = min(1.0, max(STEP_ELEMENTS / width, STEPS_PER_COORDINATE * width) / n_rows)
-    lines = [(source.numbering.strides[axis], source.shape[axis]) for axis in axes]
-    of_block = partial(_steps_of_block, kernel, partial(StepEnds.places, lines=lines, share=drawn, seed=seed))
-    return blocks.reduce("steps", of_block, partial(_merge_steps, kernel, merge), standardiser)[0]
-
-
-def _steps_of_block(
-    kernel: Callable[[Rows], Part], places: Callable[[Array], tuple[Array, ...]], standardiser: Standardiser, rows: Rows
-) -> tuple[Part, StepEnds]:
-    starts, start_numbers, ends, end_numbers = places(rows.positions)
-    sides = []
-    for indices, numbers in ((starts, start_numbers), (ends, end_numbers)):
-        side = rows.take(indices)
-        sides.append(standardiser.encode_rows(Rows(side.values, numbers, side.weights), float))
-    steps, left = StepEnds(*sides).joined()
-    return kernel(steps), left
-
-
-def _merge_steps(
-    kernel: Callable[[Rows], Part], merge: Callable[[Sequence[Part]], Part], parts: Sequence[tuple[Part, StepEnds]]
-) -> tuple[Part, StepEnds]:
-    steps, left = StepEnds.concatenate([ends for _, ends in parts]).joined()
-    return merge([*(part for part, _ in parts), kernel(steps)]), left

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 import xarray as xr
 
 from daskdim.clustering.model import Clustering
-from daskdim.clustering.passes import ClusterOptions, find_clusters, within_range
-from daskdim.clustering.shapes import ClusterScaling
+from daskdim.clustering.passes import find_clusters, sample_size
+from daskdim.clustering.shapes import ClusterOptions, ClusterScaling
 from daskdim.core import arguments
 from daskdim.core.axis_weights import Order, QuadraticMetric
-from daskdim.distance.metrics import DistanceOptions
 from daskdim.labelled.variables import Data, Names
 from daskdim.model.fitting import By, FeatureWeights, FitInput, Trim
 from daskdim.survey.gaps import Missing
@@ -19,7 +20,7 @@ def fit_clusters(
     data: Data,
     dims: Names | None = None,
     *,
-    n_clusters: int,
+    n_clusters: int | Literal["auto"],
     metric: QuadraticMetric = "simplicial",
     order: Order = "auto",
     scaling: ClusterScaling = "volume",
@@ -44,7 +45,7 @@ def fit_clusters(
     Args:
         data: A Dataset or DataArray, backed by Dask or NumPy.
         dims: The sample dimensions. All others, and the variables, make up the features.
-        n_clusters: How many clusters to find.
+        n_clusters: How many clusters to find. "auto" chooses from 2 to 30, and the report has its criterion.
         metric: "simplicial", "minimal_variance", "mahalanobis" or "euclidean" (plain K-means).
         order: From 1 (round clusters) to the rank (any ellipsoid), for the first two metrics. "auto" is
             twice the root of the rank, less for few rows; for minimal variance it is 4.
@@ -56,33 +57,33 @@ def fit_clusters(
             until no row changes cluster, as a fit always does where the sample holds every row.
     """
     given = FitInput.of(data, dims, locals())
-    settings = DistanceOptions(arguments.choice("metric", metric, QuadraticMetric), order).checked()
     options = ClusterOptions(
-        arguments.count("n_clusters", n_clusters),
-        metric,
-        settings.order,
+        arguments.count("n_clusters", n_clusters, "auto"),
+        arguments.choice("metric", metric, QuadraticMetric),
+        arguments.count("order", order, "auto"),
         arguments.choice("scaling", scaling, ClusterScaling),
         arguments.count("n_init", n_init),
         arguments.count("max_iter", max_iter),
         0.0 if tol == 0 else arguments.between("tol", tol, 0, 1),
     )
+    if options.order != "auto" and metric in ("mahalanobis", "euclidean"):
+        raise ValueError(f"metric={metric!r} has no order. Leave it at 'auto'.")
     source = given.source
-    if n_clusters > source.n_samples:
+    if options.n_clusters != "auto" and options.n_clusters > source.n_samples:
         raise ValueError(
             f"n_clusters={n_clusters}, but the data has only {source.n_samples:,} samples. "
             "Choose fewer clusters, and check that `dims` names the samples."
         )
-    survey = within_range(given.survey(sample_size=options.sample_size(source.n_features), is_chaotic=True))
-    partition, facts = find_clusters(survey, options, float(source.rounding.max()), given.options.seed)
-    report = {"n_clusters": options.n_clusters, "metric": metric, "scaling": scaling, "n_init": options.n_init}
-    return Clustering(given.layout, survey.model_standardiser(), report | facts | survey.report, partition)
+    survey = given.survey(sample_size=sample_size(options, source.n_features), is_chaotic=True)
+    standardiser, partition, report = find_clusters(survey, options)
+    return Clustering(given.layout, standardiser, report | survey.report, partition)
 
 
 def cluster(
     data: Data,
     dims: Names | None = None,
     *,
-    n_clusters: int,
+    n_clusters: int | Literal["auto"],
     metric: QuadraticMetric = "simplicial",
     order: Order = "auto",
     scaling: ClusterScaling = "volume",

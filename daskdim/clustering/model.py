@@ -43,12 +43,24 @@ class Clustering(Model):
         """Each sample's cluster, or -1 where it has no answer. Lazy on Dask input."""
         samples = self._samples(data)
         precision = precision_of(self._standardiser, samples.source.dtype)
-        return samples.map("cluster", RowMap(self._standardiser, self._partition.labels, LABEL, precision, missing=-1))
+        return samples.map(
+            "cluster",
+            RowMap(
+                self._standardiser,
+                self._partition.for_rows(samples.source.n_samples).labels,
+                LABEL,
+                precision,
+                missing=-1,
+            ),
+        )
 
     def score(self, data: Data) -> xr.DataArray:
         """Each sample's squared distance under its own cluster, or NaN where it has no answer. Lazy on Dask input."""
         samples = self._samples(data)
-        return samples.map("score", RowMap(self._standardiser, self._partition.scores, samples.source.dtype))
+        return samples.map(
+            "score",
+            RowMap(self._standardiser, self._partition.for_rows(samples.source.n_samples).scores, samples.source.dtype),
+        )
 
     def _state(self) -> State:
         return super()._state() | {"clusters": [cluster.state() for cluster in self._partition.clusters]}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -10,22 +10,24 @@ from daskdim.clustering.partition import first_lowest
 from daskdim.core.kmeans import lloyd
 from daskdim.core.rows import Array, Rows, draw, tiles
 
-EUCLIDEAN_ITERATIONS = 10
+EUCLIDEAN_ITERATIONS = 10  # chosen on the tuning tables of docs/clustering.md
+CANCELLED = 1e-13  # a squared distance below this share of the squared lengths is rounding
 
 
 def euclidean_start(rows: Rows, count: int, rng: np.random.Generator) -> Array:
     """The rows' labels after k-means++ and a few iterations of plain K-means."""
-    values, weights = rows.values, rows.weights_or_ones()
-    lengths = np.vecdot(values, values)
+    distances = distances_to(rows.values)
+    centres, weights = spread_centres(rows, count, rng), rows.weights_or_ones()
+    return lloyd(rows.values, weights, centres, lambda moved: first_lowest(distances(moved)), EUCLIDEAN_ITERATIONS)[1]
 
-    def distances(centres: Array) -> Array:
-        both = lengths + np.vecdot(centres, centres)[:, None]
-        squared = both - 2 * centres @ values.T
-        return np.where(squared > 1e-13 * both, squared, 0)
+
+def spread_centres(rows: Rows, count: int, rng: np.random.Generator) -> Array:
+    """Greedy k-means++, with as many candidates for each centre as scikit-learn tries."""
+    distances, weights = distances_to(rows.values), rows.weights_or_ones()
 
     def pick(odds: Array, size: int) -> Array:
         running = np.cumsum(odds if odds.any() else weights)
-        return values[np.searchsorted(running, rng.random(size) * running[-1])]
+        return rows.values[np.searchsorted(running, rng.random(size) * running[-1])]
 
     centres = pick(weights, 1)
     nearest = distances(centres)[0]
@@ -34,8 +36,21 @@ def euclidean_start(rows: Rows, count: int, rng: np.random.Generator) -> Array:
         outcomes = np.minimum(nearest, distances(candidates))
         best = first_lowest(outcomes @ weights)
         centres, nearest = np.vstack([centres, candidates[best]]), outcomes[best]
+    return centres
 
-    return lloyd(values, weights, centres, lambda moved: first_lowest(distances(moved)), EUCLIDEAN_ITERATIONS)[1]
+
+def distances_to(values: Array) -> Callable[[Array], Array]:
+    """A function that gives the squared distances (centres, rows) from any centres to these rows."""
+    lengths = np.vecdot(values, values)
+
+    def distances(centres: Array) -> Array:
+        both = lengths + np.vecdot(centres, centres)[:, None]
+        squared = -2 * centres @ values.T
+        squared += both
+        squared *= squared > np.multiply(both, CANCELLED, out=both)
+        return squared
+
+    return distances
 
 
 def distinct_rows(parts: Sequence[Rows], count: int, noise: float, seed: int) -> Rows:

@@ -3,26 +3,48 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
 from daskdim.clustering.partition import Cluster
-from daskdim.core.axis_weights import QuadraticMetric, highest_order, metric_weights
+from daskdim.core.axis_weights import Order, QuadraticMetric, highest_order, metric_weights, resolve_order
 from daskdim.core.moments import Moments
 from daskdim.core.rows import Array
-from daskdim.core.spectrum import EPSILON, descending_eigh
+from daskdim.core.spectrum import EPSILON, Spectrum, descending_eigh
 
 ClusterScaling = Literal["volume", "paper"]
+
+ROWS_PER_AXIS = 4  # the automatic order leaves a cluster so many rows for each axis; chosen on the tuning tables
+NULL_WEIGHT = 0.1  # over the largest eigenvalue, in place of a zero weight: the bound of the minimal-variance metric
+POINT_WEIGHT = 1e6  # over the data's variance, for a cluster of equal rows under the paper's scaling
+GRAM_SHARE, GRAM_WIDTH = (
+    0.6,
+    32,
+)  # with fewer rows a coordinate, and more coordinates, the Gram matrix is quicker
+
+
+@dataclass(frozen=True)
+class ClusterOptions:
+    """The arguments of `fit_clusters`."""
+
+    n_clusters: int | Literal["auto"]
+    metric: QuadraticMetric = "simplicial"
+    order: Order = "auto"
+    scaling: ClusterScaling = "volume"
+    n_init: int = 10
+    max_iter: int = 300
+    tol: float = 1e-3
 
 
 def cluster_order(rank: int, rows_per_cluster: float) -> int:
     """The simplicial order for clustering: about how many axes a cluster may stretch along.
 
     It grows slowly with the rank, since near the rank a cluster gains most by being flat in
-    some direction, and leaves each axis at least four rows.
+    some direction, and leaves each axis a few rows.
     """
-    return max(1, min(int(np.ceil(2 * np.sqrt(rank))), rank, int(rows_per_cluster / 4)))
+    return max(1, min(int(np.ceil(2 * np.sqrt(rank))), rank, int(rows_per_cluster / ROWS_PER_AXIS)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +73,7 @@ class Spread:
     @staticmethod
     def of_rows(values: Array, weights: Array | None, *, shaped: bool) -> Spread:
         """Few rows in many dimensions are decomposed through their Gram matrix."""
-        few = 1 < len(values) < 0.6 * values.shape[1] and values.shape[1] > 32
+        few = 1 < len(values) < GRAM_SHARE * values.shape[1] and values.shape[1] > GRAM_WIDTH
         moments = Moments.of(values, weights, cross=shaped and not few)
         if not (shaped and few):
             return Spread.of_moments(moments)
@@ -64,42 +86,53 @@ class Spread:
         return Spread(moments.count, moments.weight, moments.mean, trace, eigenvalues[real], axes)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Shaper:
-    """Fits clusters' distances within data of `n_features` features, of which `rank` directions vary.
+    """Fits `count` clusters' distances, of this `order`, within data of this `spectrum`.
 
-    The data's total variance is `trace`, and a variance up to `noise` is rounding.
+    A variance up to `noise` is rounding.
     """
 
-    metric: QuadraticMetric
+    options: ClusterOptions
+    count: int
     order: int
-    scaling: ClusterScaling
-    n_features: int
-    rank: int
-    trace: float
+    spectrum: Spectrum
     noise: float
+
+    @staticmethod
+    def of(options: ClusterOptions, count: int, spectrum: Spectrum, n_rows: int, noise: float) -> Shaper:
+        eigenvalues = spectrum.every_eigenvalue
+        order = {"euclidean": 1, "mahalanobis": int(np.count_nonzero(eigenvalues))}.get(options.metric, options.order)
+        if options.metric == "simplicial" and order == "auto":
+            order = cluster_order(spectrum.rank, n_rows / count)
+        return Shaper(options, count, resolve_order(eigenvalues, options.metric, order), spectrum, noise)
 
     @property
     def is_shaped(self) -> bool:
         """Whether the distance depends on a cluster's covariance."""
-        return self.metric != "euclidean"
+        return self.options.metric != "euclidean"
+
+    @cached_property
+    def rank(self) -> int:
+        """The number of directions in which the data varies."""
+        return int(np.count_nonzero(self.spectrum.every_eigenvalue))
 
     def fit(self, spread: Spread) -> tuple[Cluster, float]:
         """The cluster, and the weighted sum of its rows' scores at unit volume."""
         eigenvalues = self.real_eigenvalues(spread)
-        rank = len(eigenvalues)
+        rank, metric, scaling = len(eigenvalues), self.options.metric, self.options.scaling
         if rank == 0:
             # The paper's weights grow without bound as a cluster shrinks to a point. This one keeps just its rows.
-            rest = 1e6 / self.trace if self.scaling == "paper" and self.is_shaped else 1.0
+            rest = POINT_WEIGHT / self.spectrum.trace if scaling == "paper" and self.is_shaped else 1.0
             return Cluster(spread.mean, spread.axes[:, :0], eigenvalues, rest), spread.weight * spread.trace
-        padded = np.append(eigenvalues, np.zeros(self.n_features - rank))
-        weights = metric_weights(padded, self.metric, min(self.order, highest_order(padded, self.metric))).values
+        padded = np.append(eigenvalues, np.zeros(self.spectrum.n_features - rank))
+        weights = metric_weights(padded, metric, min(self.order, highest_order(padded, metric))).values
         # With every direction taken, the last entry is no null direction's weight, and is never used.
         weights = np.append(weights[:rank], weights[-1])
-        floored = np.where(weights > 0, weights, 0.1 / eigenvalues[0])
+        floored = np.where(weights > 0, weights, NULL_WEIGHT / eigenvalues[0])
         logs = np.log(floored)
         unit = floored / np.exp((logs[:-1].sum() + (self.rank - rank) * logs[-1]) / self.rank)
-        chosen = unit if self.scaling == "volume" else weights
+        chosen = unit if scaling == "volume" else weights
         along = np.append(chosen[:-1], np.full(spread.axes.shape[1] - rank, chosen[-1]))
         return Cluster(spread.mean, spread.axes, along, float(chosen[-1])), spread.weight * (unit[:-1] @ eigenvalues)
 

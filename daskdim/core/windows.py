@@ -1,4 +1,4 @@
-"""Sums over windows of a grid, and the steps between its adjacent samples.
+"""Sums over windows of a grid.
 
 No sum is ever taken from another, so a wild value reaches only the windows that hold it.
 """
@@ -6,11 +6,10 @@ No sum is ever taken from another, so a wild value reaches only the windows that
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from daskdim.core.rows import Array, Rows, Sized, complete_rows, scramble, take_rows
+from daskdim.core.rows import Array, complete_rows
 
 
 def box_sums(values: Array, reach: Sequence[int], origin: Sequence[int]) -> Array:
@@ -89,50 +88,3 @@ def _runs(lines: Array, length: int, origin: int, first: int, count: int) -> Arr
         tails[:, step] += tails[:, step + 1]
     tails[:-1, 1:] += heads
     return padded[lead : lead + count]
-
-
-@dataclass(frozen=True, eq=False)
-class StepEnds(Sized):
-    """The rows at which steps between adjacent samples start, and those at which they end.
-
-    In both, a row's position is the step's number. So the two ends of a step can meet in any block, or later.
-    """
-
-    starts: Rows
-    ends: Rows
-
-    @staticmethod
-    def places(positions: Array, lines: Sequence[tuple[int, int]], share: float, seed: int) -> tuple[Array, ...]:
-        """The indices of the `positions` at which steps start and the steps' numbers, and the same for their ends.
-
-        `lines` holds the stride and the size of each axis. A `share` of the steps is drawn, by their numbers.
-        """
-        found: list[Array] = []
-        for is_end in (0, 1):
-            indices, numbers = [], []
-            for axis, (stride, size) in enumerate(lines):
-                inside = np.flatnonzero(positions // stride % size != (0 if is_end else size - 1))
-                steps = (positions[inside] - is_end * stride) * len(lines) + axis
-                drawn = slice(None) if share >= 1 else scramble(steps, seed) < np.uint64(share * 2.0**64)
-                indices.append(inside[drawn])
-                numbers.append(steps[drawn])
-            found += [np.concatenate(indices), np.concatenate(numbers)]
-        return tuple(found)
-
-    @staticmethod
-    def concatenate(parts: Sequence[StepEnds]) -> StepEnds:
-        return StepEnds(*(Rows.concatenate(side) for side in zip(*((part.starts, part.ends) for part in parts))))
-
-    def joined(self) -> tuple[Rows, StepEnds]:
-        """The steps that have both their ends here, and the ends that are left.
-
-        A step's weight is the geometric mean of those of its ends.
-        """
-        starts, ends = self.starts, self.ends
-        numbers, first, last = np.intersect1d(starts.positions, ends.positions, True, True)
-        values = take_rows(ends.values, last)
-        values -= take_rows(starts.values, first)
-        unweighted = starts.weights is None and ends.weights is None
-        weights = None if unweighted else np.sqrt(starts.weights_or_ones()[first] * ends.weights_or_ones()[last])
-        left = (side.take(np.delete(np.arange(len(side)), used)) for side, used in ((starts, first), (ends, last)))
-        return Rows(values, numbers, weights), StepEnds(*left)
