@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from dask.delayed import Delayed
 from dask.system import CPU_COUNT
 
-from daskdim.blocks.execution import Part, Runner, share, task
+from daskdim.blocks.execution import Part, Runner, share, shared_value, task
 from daskdim.blocks.source import Block, Source
 from daskdim.core.rows import Rows, spans
 
@@ -117,16 +117,16 @@ class Blocks:
         """
         for span in self._batches(0, len(self)):
             blocks = self._blocks(span)
-            if any(block.constants is None for block in blocks):
+            if not all(block.stands_alone for block in blocks):
                 yield [task("read", partial(_read_as_run, block.read, self.changes), *block.needs) for block in blocks]
                 continue
-            reads = [partial(_read, block.read, self.changes, *block.constants or ()) for block in blocks]
+            reads = [partial(_read, block.read, self.changes, *map(shared_value, block.needs)) for block in blocks]
             threads = self.runner.threads
             count = min(len(reads), threads * math.ceil(len(reads) / (threads * longest)))
             yield [share("run", _Run(reads[first::count])) for first in range(count)]
 
-    def _shared(self, name: str, values: Sequence[Any]) -> list[Delayed]:
-        return [self.runner.share(f"{name}-input", value) for value in values]
+    def _shared(self, name: str, values: Sequence[Any]) -> Delayed:
+        return self.runner.share(f"{name}-input", (self.changes, *values))
 
     def _batches(self, start: int, stop: int) -> Iterator[slice]:
         """Spans of blocks whose graphs are of bounded size, so that the number of chunks sets no limit."""
@@ -141,17 +141,17 @@ class Blocks:
             start, stop = start - len(own), stop - len(own)
         return blocks
 
-    def _map(self, name: str, kernel: Callable[..., Any], inputs: list[Delayed], span: slice) -> list[Delayed]:
+    def _map(self, name: str, kernel: Callable[..., Any], inputs: Delayed, span: slice) -> list[Delayed]:
         alone = len(self) == 1 and self.runner.client is None
-        reads = [task("read", partial(_read, block.read, self.changes), *block.needs) for block in self._blocks(span)]
-        return [task(name, kernel, *inputs, rows, alone=alone) for rows in reads]
+        calls = [(partial(_read_and_apply, kernel, block.read), block.needs) for block in self._blocks(span)]
+        return [task(name, call, inputs, *needs, alone=alone) for call, needs in calls]
 
     def _reduce(
         self,
         name: str,
         kernel: Callable[..., Part],
         merge: Callable[[Sequence[Part]], Part],
-        inputs: list[Delayed],
+        inputs: Delayed,
         start: int,
         stop: int,
     ) -> Part:
@@ -172,6 +172,12 @@ def _read(read: Callable[..., Rows], changes: Sequence[Callable[[Rows], Rows]], 
     for change in changes:
         rows = change(rows)
     return rows
+
+
+def _read_and_apply(kernel: Callable[..., Part], read: Callable[..., Rows], inputs: Sequence[Any], *needs: Any) -> Part:
+    """One task does both, so that a block never travels between workers."""
+    changes, *shared = inputs
+    return kernel(*shared, _read(read, changes, *needs))
 
 
 def _read_as_run(read: Callable[..., Rows], changes: Sequence[Callable[[Rows], Rows]], *needs: Any) -> list[Rows]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import itertools
 import math
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,7 +18,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Alias, DataNode, GraphNode
 from dask.typing import Key
 
-from daskdim.blocks.execution import Runner, new_key
+from daskdim.blocks.execution import Runner, new_key, share
 from daskdim.blocks.source import (
     BLOCK_ELEMENTS,
     NARROWEST,
@@ -112,22 +112,28 @@ class ChunkedBlocks:
         # All arrays at once, since they may share tasks.
         merged = HighLevelGraph.merge(*(array.__dask_graph__() for array, _ in self.arrays))
         tasks = dict(self.arrays[0][0].__dask_optimize__(merged, list(set(wanted))))
-        numbering = new_key("numbering")
-        tasks[numbering] = DataNode(numbering, self.source.numbering)
         own_tasks = _take_own_tasks(tasks, wanted)
+        reads = [
+            [[(place, own_tasks.get(key) or Alias(key)) for place, key in own] for own in block] for block in pieces
+        ]
+        needs = [{key for own in block for _, read in own for key in read.dependencies} for block in reads]
+        # The constants that blocks share are one node: Dask spreads tasks evenly only if they need few others.
+        uses = Counter(itertools.chain(*needs))
+        constants = {key: tasks[key]() for key in uses if isinstance(tasks.get(key), DataNode)}
+        common = share(
+            "constants", (self.source.numbering, {key: constants[key] for key in constants if uses[key] > 1})
+        )
         layer = new_key("chunks")
         graph = HighLevelGraph.from_collections(layer, tasks)
-
-        def block(window: Window, parts: list[Pieces]) -> Block:
-            reads = [[(place, own_tasks.get(key) or Alias(key)) for place, key in own] for own in parts]
-            keys = list({key: None for own in reads for _, read in own for key in read.dependencies})
-            reader = _BlockReader(window, reads, keys, self.source.dtype, self._weights_in(window), self._is_weighted)
-            nodes = [tasks.get(key) for key in (numbering, *keys)]
-            constants = tuple(node() for node in nodes if isinstance(node, DataNode))
-            needs = tuple(Delayed(key, graph, layer=layer) for key in (numbering, *keys))
-            return Block(reader, needs, constants if len(constants) == len(needs) else None)
-
-        return list(map(block, windows, pieces))
+        blocks = []
+        for window, own, keys in zip(windows, reads, needs):
+            known = {key: constants[key] for key in keys if key in constants and uses[key] == 1}
+            results = [key for key in keys if key not in constants]
+            reader = _BlockReader(
+                window, own, known, results, self.source.dtype, self._weights_in(window), self._is_weighted
+            )
+            blocks.append(Block(reader, (common, *(Delayed(key, graph, layer=layer) for key in results)), not results))
+        return blocks
 
     @property
     def _is_weighted(self) -> bool:
@@ -183,20 +189,23 @@ def _take_own_tasks(tasks: dict[Key, Any], wanted: Sequence[Key]) -> dict[Key, G
 
 @dataclass(frozen=True, eq=False)
 class _BlockReader:
-    """Makes the rows of a `window`. For each array, `reads` has its chunks' tasks, which need the results of `keys`.
+    """Makes the rows of a `window` by running, for each array, the tasks of its chunks (`reads`).
 
-    Where the rows are `weighted` and there are no `weights`, those are the last array.
+    Those need the common constants, their own `constants`, and the results of `keys`. Where the rows are
+    `weighted` but there are no `weights`, those are the last array.
     """
 
     window: Window
     reads: list[list[tuple[Window, GraphNode]]]
+    constants: dict[Key, Any]
     keys: list[Key]
     dtype: np.dtype[Any]
     weights: Array | None
     weighted: bool
 
-    def __call__(self, numbering: Numbering, *results: Any) -> Rows:
-        known, shape = dict(zip(self.keys, results)), [span.stop - span.start for span in self.window]
+    def __call__(self, common: tuple[Numbering, dict[Key, Any]], *results: Any) -> Rows:
+        numbering, known = common[0], ChainMap(dict(zip(self.keys, results)), self.constants, common[1])
+        shape = [span.stop - span.start for span in self.window]
         pieces = [self._joined(own, known) for own in self.reads]
         weights = None
         if self.weighted:

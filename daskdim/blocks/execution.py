@@ -114,6 +114,11 @@ def share(name: str, value: Any) -> Delayed:
     return Delayed(key, {key: DataNode(key, value)})
 
 
+def shared_value(node: Delayed) -> Any:
+    """The value that was given to `share`."""
+    return node.dask[node.key]()
+
+
 def task(name: str, function: Callable[..., Any], *inputs: Delayed, alone: bool = False) -> Delayed:
     """A call on the results of other tasks. One that runs `alone` may use all cores."""
     call = function if alone else partial(on_one_core, function)

@@ -23,11 +23,14 @@ NARROWEST = 16  # a row's position, hash and cell cost about as much as this man
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """`read` makes some rows from the results of the tasks `needs`. `constants` are those, if all are known already."""
+    """`read` makes some rows from the results of the tasks `needs`.
+
+    It `stands_alone` if those are all constants, such as a store's address, so that it can be read anywhere.
+    """
 
     read: Callable[..., Rows]
     needs: tuple[Delayed, ...] = ()
-    constants: tuple[Any, ...] | None = ()
+    stands_alone: bool = True
 
 
 @dataclass(frozen=True)
