@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from daskdim.core.rows import Array
@@ -33,6 +34,16 @@ def counts_time(variable: xr.Variable) -> bool:
     return bool(_TIME_UNITS.match(str(variable.attrs.get("units", ""))))
 
 
+def is_time(variable: xr.Variable) -> bool:
+    """Whether a coordinate holds dates or durations: by its type, or by its attributes."""
+    if variable.dtype.kind in "Mm" or isinstance(variable.dtype, pd.PeriodDtype) or counts_time(variable):
+        return True
+    if cf_attribute(variable, "axis") == "T" or cf_attribute(variable, "standard_name") == "time":
+        return True
+    is_object = variable.dtype == object and variable.size > 0
+    return is_object and hasattr(variable[(0,) * variable.ndim].to_numpy().item(), "year")
+
+
 def is_latitude(name: Hashable, variable: xr.Variable) -> bool:
     return _is_angle(name, variable, ("lat", "latitude"), "north")
 
@@ -53,7 +64,8 @@ def _is_angle(name: Hashable, variable: xr.Variable, names: tuple[str, str], tow
 def is_band_or_level(name: Hashable, variable: xr.Variable) -> bool:
     """Whether a coordinate is spectral or vertical, and so says what was measured and not when or where."""
     is_vertical = cf_attribute(variable, "axis") == "Z" or "positive" in variable.attrs
-    return is_vertical or str(name).lower() in BAND_NAMES | _LEVEL_NAMES
+    text = str(name).lower()
+    return is_vertical or text in BAND_NAMES | _LEVEL_NAMES or text.endswith(("wavelength", "frequency"))
 
 
 def band_positions(variable: xr.Variable, coords: Mapping[Hashable, xr.Variable], count: int) -> xr.Variable | None:
@@ -68,10 +80,18 @@ def band_positions(variable: xr.Variable, coords: Mapping[Hashable, xr.Variable]
     dim = (named or fitting)[0]
     labels = coords.get(dim)
     if labels is not None and labels.dtype.kind in "iu" and set(labels.dims) <= set(variable.dims) and labels.ndim < 2:
-        numbers = labels.to_numpy()
-        if ((numbers >= 1) & (numbers <= count)).all():
-            return xr.Variable(labels.dims, numbers - 1)
+        positions = labels.to_numpy().astype(int) - 1
+        if ((positions >= 0) & (positions < count)).all():
+            return xr.Variable(labels.dims, positions)
     return xr.Variable((dim,), np.arange(count)) if dim in fitting else None
+
+
+def numbers(value: Any) -> Array:
+    """An attribute as floats, also where it is text, as GDAL gives it."""
+    if isinstance(value, str):
+        value = re.findall(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", value)
+    found = np.ravel(() if value is None else value)
+    return found if found.dtype.kind == "f" else found.astype(float)
 
 
 def listed(value: Any) -> Array | None:
@@ -121,9 +141,9 @@ def crs_attributes(data: Data) -> dict[str, Any]:
     for attrs in (array.attrs for array in arrays):
         if (crs := attrs.get("crs")) is not None:
             text = f"EPSG:{crs}" if isinstance(crs, int | np.integer) else str(crs)
-            numbers = np.ravel(tuple(attrs["transform"])) if np.iterable(attrs.get("transform")) else np.empty(0)
-            has_transform = numbers.size in (6, 9) and numbers.dtype.kind in "iuf"
-            return {"crs": text} | ({"transform": numbers[:6].astype(float).tolist()} if has_transform else {})
+            given = attrs.get("transform")
+            transform = numbers(tuple(given) if np.iterable(given) and not isinstance(given, str) else given)
+            return {"crs": text} | ({"transform": transform[:6].tolist()} if len(transform) in (6, 9) else {})
     return {}
 
 

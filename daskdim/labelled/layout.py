@@ -2,32 +2,92 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
-from collections.abc import Hashable, Iterator, Sequence
+import re
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from xarray.indexes import PandasMultiIndex
 
 from daskdim.blocks.apply import apply
 from daskdim.core.rows import Array, State
 from daskdim.core.standardiser import RowMap
+from daskdim.labelled import cf, stale, units
+from daskdim.labelled.bands import Bands, require_same_descriptions
+from daskdim.labelled.decoding import Decoding, Verdicts, plain
 from daskdim.labelled.groups import Grouping
-from daskdim.labelled.matching import labels_of, locate, require_same_order
-from daskdim.labelled.results import storable
-from daskdim.labelled.samples import Samples, grid_mapping_of, grid_mappings
-from daskdim.labelled.variables import Data, Variables, decoded, describe, require_numeric, variables_of
+from daskdim.labelled.matching import Place, are_numbered, labels_of, locate_features, require_same_features
+from daskdim.labelled.results import as_coordinate, storable
+from daskdim.labelled.samples import Samples
+from daskdim.labelled.variables import Data, Variables, describe, require_numeric, variables_of
+
+_NUMBERED_BAND = re.compile(r"band_\d+")  # as rioxarray names the bands of a file when it makes variables of them
+_FEWEST_STEPS = 1000  # of float64 across a feature's spread, for results that are right to three digits
 
 
 @dataclass(frozen=True)
 class Field:
-    """The features that one variable gives: one for each point of its feature `dims`."""
+    """The features that one variable gives: one for each point of its feature `dims`.
+
+    `verdicts` says which of its attributes held in the fit.
+    """
 
     name: Hashable
     dims: tuple[Hashable, ...]
     shape: tuple[int, ...]
     units: str = ""
+    description: str = ""
+    bands: Bands | None = None
+    verdicts: Verdicts = dataclasses.field(default_factory=dict)
+
+    @staticmethod
+    def of(name: Hashable, variable: xr.Variable, data: Data, samples: Sequence[Hashable]) -> Field:
+        variable, coords = plain(variable), data.coords.variables
+        dims = tuple(dim for dim in variable.dims if dim not in samples)
+        _require_exact(name, variable, dims)
+        bands = Bands.of(variable, coords)
+        decoding = Decoding(variable, coords, describe(name))
+        decoding.result()
+        return Field(
+            name,
+            dims,
+            tuple(variable.sizes[dim] for dim in dims),
+            _units_of(variable),
+            _description_of(name, variable),
+            bands if bands and bands.dim in dims else None,
+            decoding.verdicts,
+        )
+
+    def state(self) -> State:
+        return vars(self) | {"bands": self.bands and self.bands.state()}
+
+    @staticmethod
+    def from_state(state: State) -> Field:
+        bands = Bands.from_state(state["bands"]) if state.get("bands") else None
+        units = "" if state["units"].startswith(("('", "['", "(None")) else state["units"]  # format 1, for bands
+        description, verdicts = state.get("description", ""), state.get("verdicts", {})
+        return Field(state["name"], state["dims"], state["shape"], units, description, bands, verdicts)
+
+    def read(self, variable: xr.Variable, data: Data, places: Mapping[Hashable, Place]) -> xr.Variable:
+        """These features of a variable, in order and decoded, if they are in the units of the fit."""
+        who, coords = describe(self.name), data.coords.variables
+        if self.bands is not None:
+            given = Bands.of(variable, coords) or Bands.unlisted(variable, self.bands.dim)
+            self.bands.require_same(given.take(places.get(given.dim)), who)
+        elif self.units:
+            given = Bands.of(variable, coords)
+            for each in given.take(places.get(given.dim)).units if given else [_units_of(variable)]:
+                units.require_same(self.units, each, who)
+        moves = {dim: places[dim] for dim in self.dims if places[dim] is not None}
+        decoding = Decoding(variable, coords, who, self.verdicts, moves)
+        result = decoding.result()
+        if (doubt := _doubtful_scale(decoding.verdicts)) != (own := _doubtful_scale(self.verdicts)):
+            raise ValueError(_scale_in_doubt(who if doubt else f"{who} in the fit", doubt or own))
+        return result
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,24 +102,14 @@ class Layout:
 
     @staticmethod
     def of(data: Data, variables: Variables, samples: Sequence[Hashable]) -> Layout:
-        fields = []
-        for name, variable in variables.items():
-            dims = tuple(dim for dim in variable.dims if dim not in samples)
-            units = str(variable.attrs.get("units", ""))
-            fields.append(Field(name, dims, tuple(variable.sizes[dim] for dim in dims), units))
-        used = {dim for field in fields for dim in field.dims}
-        others = [name for name, coord in data.coords.items() if not coord.dims or not used.issuperset(coord.dims)]
-        coords = data.coords.to_dataset().drop_vars(others).drop_encoding().compute()
-        mapping = grid_mapping_of(list(variables.values()))
-        coords = coords.assign_coords({name: crs.compute() for name, crs in grid_mappings(data, mapping).items()})
-        return Layout(tuple(fields), coords, isinstance(data, xr.Dataset), mapping)
+        fields = tuple(Field.of(name, variable, data, samples) for name, variable in variables.items())
+        mapping, mappings = cf.crs_coordinates(data, cf.grid_mapping_of(variables.values()))
+        coords = _feature_coords(data, {dim for field in fields for dim in field.dims}, mappings)
+        return Layout(fields, coords, isinstance(data, xr.Dataset), mapping)
 
     def state(self) -> State:
-        fields = [
-            {"name": each.name, "dims": each.dims, "shape": each.shape, "units": each.units} for each in self.fields
-        ]
         return {
-            "fields": fields,
+            "fields": [field.state() for field in self.fields],
             "coords": self.coords,
             "is_dataset": self.is_dataset,
             "grid_mapping": self.grid_mapping,
@@ -68,7 +118,7 @@ class Layout:
 
     @staticmethod
     def from_state(state: State) -> Layout:
-        fields = tuple(Field(each["name"], each["dims"], each["shape"], each["units"]) for each in state["fields"])
+        fields = tuple(map(Field.from_state, state["fields"]))
         grouping = Grouping.from_state(state["grouping"]) if state.get("grouping") else None
         return Layout(fields, state["coords"], state["is_dataset"], state["grid_mapping"], grouping)
 
@@ -76,32 +126,26 @@ class Layout:
     def sizes(self) -> dict[Hashable, int]:
         return {dim: size for field in self.fields for dim, size in zip(field.dims, field.shape)}
 
+    def require_known_scales(self) -> None:
+        """Only a fit that standardises gives the same result whether or not a scale has been applied."""
+        for field in self.fields:
+            if doubt := _doubtful_scale(field.verdicts):
+                raise ValueError(_scale_in_doubt(describe(field.name), doubt))
+
     def match(self, data: Data, counted: Sequence[Hashable] | None = None) -> Samples:
         """Find these features in `data`. All its other dimensions are samples."""
-        variables, sizes = self._find_variables(data), self.sizes
-        for field, variable in zip(self.fields, variables):
-            require_numeric(field.name, variable)
-            if lacking := [dim for dim in field.dims if dim not in variable.dims]:
-                raise ValueError(
-                    f"The feature dimension {lacking[0]!r} is missing from {describe(field.name)}, which has "
-                    f"{variable.dims}. Rename its dimension to match, and keep all of it when you select."
-                )
-            if extra := [dim for dim in variable.dims if dim in sizes and dim not in field.dims]:
-                raise ValueError(f"In the fit, {describe(field.name)} did not have the feature dimension {extra[0]!r}.")
-        places = {dim: locate(dim, labels_of(self.coords, dim), size, data, "the data") for dim, size in sizes.items()}
-        require_same_order(self.coords, data)
-        moves = {dim: place for dim, place in places.items() if place is not None}
-        ready = [decoded(each.isel(moves, missing_dims="ignore") if moves else each) for each in variables]
-        return Samples.of(data, ready, [field.dims for field in self.fields], grid_mapping_of(variables), counted)
+        variables = self._find_variables(data)
+        places = self._find_places(variables, data)
+        ready = [field.read(variable, data, places) for field, variable in zip(self.fields, variables)]
+        return Samples.of(data, ready, [field.dims for field in self.fields], cf.grid_mapping_of(variables), counted)
 
-    def _label(self, values: Any, dims: Sequence[Hashable], coords: Any, mapping: str, *, units: bool) -> Data:
+    def _label(self, values: Any, dims: Sequence[Hashable], coords: Any, attrs: dict[str, Any], *, units: bool) -> Data:
         """`values` (*dims, features) in the form of the fitted data, with its `units` if they have them."""
         if clash := [field.name for field in self.fields if field.name in dims]:
             raise ValueError(f"The result needs the name {clash[0]!r} for a dimension. Rename that variable and refit.")
         # A projection of a projection has components on both sides.
         renamed = {dim: f"input_{dim}" for dim in dims if dim in self.sizes}
         own = self.coords.rename({old: new for old, new in renamed.items() if old in self.coords.sizes})
-        attrs = {"grid_mapping": mapping} if mapping in coords else {}
         arrays = {
             field.name: xr.Variable(
                 (*dims, *(renamed.get(dim, dim) for dim in field.dims)),
@@ -112,20 +156,21 @@ class Layout:
         }
         labelled = xr.Dataset(arrays, coords)
         labelled = labelled.assign_coords(own.drop_vars([name for name in own.coords if not own[name].dims]).coords)
-        return labelled if self.is_dataset else labelled[self.fields[0].name]
+        return storable(labelled if self.is_dataset else labelled[self.fields[0].name])
 
     def label_features(self, values: Array, dims: Sequence[str], *, units: bool) -> Data:
         """A model's own `values` (*dims, features), numbered from 0 along `dims`, with the fitted data's CRS."""
-        mappings = {name: coord for name, coord in self.coords.variables.items() if not coord.dims}
+        mappings = cf.crs_coordinates(self.coords, self.grid_mapping)[1]
+        attrs = {"grid_mapping": self.grid_mapping} if self.grid_mapping in mappings else {}
         coords = {dim: range(size) for dim, size in zip(dims, values.shape)}
-        return self._label(values, dims, mappings | coords, self.grid_mapping, units=units)
+        return self._label(values, dims, mappings | coords, attrs, units=units)
 
     def label_samples(self, name: str, samples: Samples, row_map: RowMap, *, units: bool = False) -> Data:
         """The results of a map that gives a value for each feature, in the form of the fitted data."""
         own = [name for name, coord in self.coords.variables.items() if coord.dims]
-        coords = samples.coords(without=[*own, *self.sizes, *(field.name for field in self.fields)])
+        coords, attrs = samples.grid(without=[*own, *self.sizes, *(field.name for field in self.fields)])
         values = apply(name, samples.source, row_map)
-        return storable(self._label(values, samples.dims, coords, samples.grid_mapping, units=units))
+        return self._label(values, samples.dims, coords, attrs, units=units)
 
     def label_square(self, matrix: Array, columns: Array, name: str) -> xr.DataArray:
         """A matrix over the features marked in `columns`, as one over all of them with NaN between."""
@@ -163,11 +208,93 @@ class Layout:
         present = variables_of(data)
         names = [field.name for field in self.fields]
         if len(names) == len(present) == 1 and None in (*names, *present):
-            return list(present.values())
+            present = {names[0]: next(iter(present.values()))}
         present = {str(name): variable for name, variable in present.items()} | present  # saved as text, if unusual
         if absent := [name for name in names if name not in present]:
             fix = "Pass one DataArray." if absent == [None] else "Supply it, or rename the one that stands for it."
             raise ValueError(
                 f"The model needs {describe(absent[0])}, and the data has {tuple(variables_of(data))}. {fix}"
             )
-        return [present[name] for name in names]
+        variables, sizes = [present[name] for name in names], self.sizes
+        for field, variable in zip(self.fields, variables):
+            require_numeric(field.name, variable)
+            if lacking := [dim for dim in field.dims if dim not in variable.dims]:
+                raise ValueError(
+                    f"The feature dimension {lacking[0]!r} is missing from {describe(field.name)}, which has "
+                    f"{variable.dims}. Rename its dimension to match, and keep all of it when you select."
+                )
+            if extra := [dim for dim in variable.dims if dim in sizes and dim not in field.dims]:
+                raise ValueError(f"In the fit, {describe(field.name)} did not have the feature dimension {extra[0]!r}.")
+        if any(fitted := [field.description for field in self.fields]):
+            given = [_description_of(name, variable) for name, variable in zip(names, variables)]
+            require_same_descriptions(fitted, given, "among the variables")
+        return [plain(variable) for variable in variables]
+
+    def _find_places(self, variables: Sequence[xr.Variable], data: Data) -> dict[Hashable, Place]:
+        """Along each feature dimension, where the data has the fit's features."""
+        places: dict[Hashable, Place] = {}
+        for field, variable in zip(self.fields, variables):
+            if field.bands and field.bands.are_in_order(Bands.of(variable, data.coords.variables)):
+                places[field.bands.dim] = None
+        for dim, size in self.sizes.items():
+            if dim not in places or not are_numbered(self.coords, data, dim):
+                places[dim] = locate_features(self.coords, dim, size, data)
+        require_same_features(self.coords, data, places)
+        return places
+
+
+def _feature_coords(data: Data, dims: set[Hashable], mappings: Mapping[Hashable, xr.Variable]) -> xr.Dataset:
+    """The coordinates along `dims`, a single level or band, and the CRS: in memory, with pandas' indexes alone."""
+    kept = {
+        name: as_coordinate(each if isinstance(each, xr.IndexVariable) else plain(each).compute())
+        for name, each in (dict(data.coords.variables) | dict(mappings)).items()
+        if (dims.issuperset(each.dims) if each.dims else name in mappings or cf.is_band_or_level(name, each))
+    }
+    stacked = {name: index for name, index in data.xindexes.items() if isinstance(index, PandasMultiIndex)}
+    stacked = {name: index for name, index in stacked.items() if name in kept}
+    levels = xr.Coordinates({name: kept.pop(name) for name in stacked}, stacked)
+    coords = xr.Dataset(coords=levels).assign_coords(kept)
+    return coords.drop_encoding()
+
+
+def _units_of(variable: xr.Variable) -> str:
+    given = variable.attrs.get("units")
+    return "" if given is None or cf.listed(given) is not None else str(given)
+
+
+def _description_of(name: Hashable, variable: xr.Variable) -> str:
+    """Of a variable whose name says nothing."""
+    return str(variable.attrs.get("long_name") or "") if _NUMBERED_BAND.fullmatch(str(name)) else ""
+
+
+def _doubtful_scale(verdicts: Verdicts) -> str | None:
+    return next((about for about, verdict in verdicts.items() if verdict == "unknown"), None)
+
+
+def _scale_in_doubt(who: str, declared: str | None) -> str:
+    return (
+        f"The attributes of {who} say {declared}, but the values are neither the stored whole numbers nor those "
+        "unpacked, so it is unknown whether the scale has been applied. Arithmetic keeps attributes. Unpack with "
+        "xr.decode_cf before any arithmetic, or remove these attributes if the values are unpacked already."
+    )
+
+
+def _require_exact(name: Hashable, variable: xr.Variable, feature_dims: Sequence[Hashable]) -> None:
+    """Refuse 64-bit integers that differ only in the digits that float64 drops."""
+    if variable.dtype.kind not in "iu" or variable.dtype.itemsize < 8 or variable.size == 0:
+        return
+    window = {dim: span for dim, span in stale.chunk_at(variable, 0.5).items() if dim not in feature_dims}
+    window = {dim: slice(min(span.start, max(0, span.stop - 4)), span.stop) for dim, span in window.items()}
+    piece = variable.isel(stale.thinned(window, 256)).transpose(..., *feature_dims).to_numpy()
+    rows = piece.reshape(-1, math.prod(variable.sizes[dim] for dim in feature_dims))
+    if np.abs(rows.astype(float)).max() < 2.0**53:
+        return
+    rows = np.sort(rows, axis=0)
+    middle, quarter = np.abs(rows[len(rows) // 2].astype(float)), len(rows) // 4
+    inner, whole = ((rows[-1 - at] - rows[at]).astype(np.uint64) for at in (quarter, 0))
+    spread = np.where(inner > 0, inner, whole)
+    if ((middle >= 2.0**53) & (spread > 0) & (spread < _FEWEST_STEPS * np.spacing(middle))).any():
+        raise ValueError(
+            f"The {variable.dtype} values of {describe(name)} are integers too large for the precision of float64, "
+            "beyond 2**53, and differ only in the digits that it drops. Subtract a common offset first."
+        )

@@ -13,8 +13,10 @@ from daskdim.blocks.apply import apply
 from daskdim.blocks.source import BLOCK_ELEMENTS, Numbering, Source, strides_of
 from daskdim.core.rows import Array
 from daskdim.core.standardiser import RowMap
-from daskdim.labelled.results import as_coordinate, storable
-from daskdim.labelled.variables import Data, cf_attribute, is_grid_mapping
+from daskdim.labelled.cf import Data, crs_attributes, crs_coordinates, grid_mapping_of
+from daskdim.labelled.results import NO_LABEL, as_coordinate, storable
+
+__all__ = ["Samples", "grid_mapping_of"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,36 +52,35 @@ class Samples:
 
     def map(self, name: str, row_map: RowMap, extra: Mapping[str, Array] | None = None) -> xr.DataArray:
         """The map's results on the samples' grid, with the labels `extra` for its own axis."""
+        return self.label(name, apply(name, self.source, row_map), extra)
+
+    def label(self, name: str, values: Any, extra: Mapping[str, Array] | None = None) -> xr.DataArray:
+        """`values` (*dims, *extra) as a result. Signed integers are labels, of which -1 is declared missing."""
         extra = extra or {}
         if clash := {name, *extra} & set(self.dims):
             raise ValueError(f"The result needs the name {clash.pop()!r}. Rename that dimension of the data.")
-        values = apply(name, self.source, row_map)
-        coords = self.coords(without=(name, *extra))
-        attrs = {"grid_mapping": self.grid_mapping} if self.grid_mapping in coords else {}
+        coords, attrs = self.grid(without=(name, *extra))
+        attrs |= NO_LABEL if values.dtype.kind == "i" else {}
         result = xr.DataArray(values, coords, (*self.dims, *extra), name, attrs)
         return storable(result.assign_coords(extra) if extra else result)
 
     def coords(self, without: Sequence[Hashable] = ()) -> xr.Coordinates:
-        """The coordinates that depend on sample dimensions alone, and the CRS."""
-        candidates = dict(self.data.coords.variables) | grid_mappings(self.data, self.grid_mapping)
+        return self.grid(without)[0]
+
+    def grid(self, without: Sequence[Hashable] = ()) -> tuple[xr.Coordinates, dict[str, Any]]:
+        """The coordinates that depend on sample dimensions alone, with the CRS, and the attributes that name it."""
+        mapping, mappings = crs_coordinates(self.data, self.grid_mapping)
         kept = {
             name: as_coordinate(variable)
-            for name, variable in candidates.items()
+            for name, variable in (dict(self.data.coords.variables) | mappings).items()
             if set(variable.dims) <= set(self.dims) and name not in without
         }
-        return xr.Coordinates(kept, {name: index for name, index in self.data.xindexes.items() if name in kept})
-
-
-def grid_mappings(data: Data, named: str) -> dict[Hashable, xr.Variable]:
-    """The scalar variables or coordinates that hold a CRS."""
-    variables = data.variables if isinstance(data, xr.Dataset) else data.coords.variables
-    return {
-        name: each for name, each in variables.items() if not each.dims and (name == named or is_grid_mapping(each))
-    }
-
-
-def grid_mapping_of(variables: Sequence[xr.Variable]) -> str:
-    return next(filter(None, (cf_attribute(variable, "grid_mapping") for variable in variables)), "")
+        indexes = {}
+        for index, coords in self.data.xindexes.group_by_index():
+            if kept.keys() >= coords.keys():  # a raster's one index of x and y cannot stand for y alone
+                indexes |= dict.fromkeys(coords, index)
+        attrs = {"grid_mapping": mapping} if mapping in kept else {}
+        return xr.Coordinates(kept, indexes), attrs | crs_attributes(self.data)
 
 
 def _as_array(variable: xr.Variable, sizes: Mapping[Hashable, int], chunks: Mapping[Any, Any] | None) -> Any:

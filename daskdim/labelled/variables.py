@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-import warnings
 from collections.abc import Hashable, Iterable, Mapping
 from numbers import Number
 from typing import Any
@@ -13,11 +12,16 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-Data = xr.Dataset | xr.DataArray
+from daskdim.labelled import cf, stale
+from daskdim.labelled.cf import Data, cf_attribute, is_grid_mapping
+from daskdim.labelled.decoding import decoded, is_stored
+
 Names = str | Iterable[Hashable]
 Variables = dict[Hashable, xr.Variable]
 
-_PACKING = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned")
+_FLAG_KEYS = ("flag_values", "flag_masks", "flag_meanings")
+_ANCILLARY_NAMES = (" standard_error", " number_of_observations", " detection_minimum")  # CF's modifiers
+_UNDECLARED_FLAGS = 2  # a flag's values may hold a fill and a zero that it does not list
 _TIME_NAMES = {"time", "t", "date", "valid_time", "step"}
 _MADE_UP_NAME = re.compile(r".*-[0-9a-f]{32}|__xarray_dataarray_variable__")  # by Dask, and by xarray's writers
 
@@ -28,10 +32,21 @@ def variables_of(data: Data) -> Variables:
         return {None if _MADE_UP_NAME.fullmatch(str(data.name)) else data.name: data.variable}
     if isinstance(data, xr.Dataset):
         return {name: data.variables[name] for name in data.data_vars}
-    raise TypeError(
-        f"Expected an xarray Dataset or DataArray, not {type(data).__name__}. "
-        "Wrap a table as xr.DataArray(table, dims=('sample', 'feature')), or use DataFrame.to_xarray()."
-    )
+    if isinstance(data, xr.DataTree):
+        filled = [node.path for node in data.subtree if node.data_vars]
+        advice = f"Pass one node, as tree[{next(iter(filled), '/')!r}].to_dataset(). Those with data are {filled[:8]}."
+    elif isinstance(data, list | tuple | dict) and any(isinstance(each, Data) for each in _items(data)):
+        advice = (
+            "Join the arrays first: as more features with xr.Dataset({'first': a, 'second': b}), "
+            "or as more samples with xr.concat(arrays, 'time')."
+        )
+    else:
+        advice = "Wrap a table as xr.DataArray(table, dims=('sample', 'feature')), or use DataFrame.to_xarray()."
+    raise TypeError(f"Expected an xarray Dataset or DataArray, not {type(data).__name__}. {advice}")
+
+
+def _items(collection: Any) -> Iterable[Any]:
+    return collection.values() if isinstance(collection, dict) else collection
 
 
 def describe(name: Hashable) -> str:
@@ -82,32 +97,6 @@ def require_numeric(name: Hashable, variable: xr.Variable) -> None:
         raise TypeError(f"The type of {describe(name)} is {variable.dtype}. Features must be real numbers.")
 
 
-def decoded(variable: xr.Variable) -> xr.Variable:
-    """The variable with NaN for its fill values and its packing undone, lazily."""
-    if not isinstance(variable.dtype, np.dtype):  # a nullable type of pandas
-        return xr.Variable(variable.dims, pd.array(variable.data).to_numpy(float, na_value=np.nan))
-    attrs = {key: variable.attrs[key] for key in _PACKING if variable.attrs.get(key) is not None}
-    if np.all(attrs.get("scale_factor", 1) == 1) and np.all(attrs.get("add_offset", 0) == 0):  # as from a GeoTIFF
-        attrs = {key: value for key, value in attrs.items() if key not in ("scale_factor", "add_offset")}
-    if isinstance(variable.attrs.get("nodata"), Number):  # as odc and GDAL-based readers mark it
-        attrs.setdefault("missing_value", variable.attrs["nodata"])
-    if not attrs:
-        return variable
-    packed = variable.to_base_variable().copy(deep=False)
-    packed.attrs, packed.encoding = attrs, {}
-    with warnings.catch_warnings(action="ignore", category=xr.SerializationWarning):
-        return xr.decode_cf(xr.Dataset({"daskdim values": packed})).variables["daskdim values"]
-
-
-def cf_attribute(variable: xr.Variable, key: str) -> str:
-    """A CF attribute, which xarray moves to the encoding when it acts on it."""
-    return str(variable.attrs.get(key) or variable.encoding.get(key) or "")
-
-
-def is_grid_mapping(variable: xr.Variable) -> bool:
-    return not variable.attrs.keys().isdisjoint(("grid_mapping_name", "crs_wkt", "spatial_ref"))
-
-
 def _is_real(dtype: Any) -> bool:
     return getattr(dtype, "kind", "O") in "iuf"
 
@@ -116,22 +105,54 @@ def _not_measurements(variables: Variables, data: Data) -> dict[Hashable, str]:
     everything = [*variables.values(), *data.coords.variables.values()]
     bounds = {cf_attribute(variable, key) for variable in everything for key in ("bounds", "climatology")}
     bounds |= {f"{name}_{ending}" for name in (*data.dims, *data.coords) for ending in ("bnds", "bounds")}
-    mappings = {cf_attribute(variable, "grid_mapping") for variable in everything}
+    mappings = {name for variable in everything for name in cf.named_mappings(variable)}
     reasons: dict[Hashable, str] = {}
     for name, variable in variables.items():
         if name in bounds:
             reasons[name] = "cell bounds"
         elif name in mappings or (variable.ndim == 0 and is_grid_mapping(variable)):
             reasons[name] = "grid mapping"
-        elif any(str(key).startswith("flag_") for key in variable.attrs) or cf_attribute(
-            variable, "standard_name"
-        ).endswith("_flag"):
-            reasons[name] = "flag"
         elif not _is_real(variable.dtype):
             reasons[name] = f"type {variable.dtype}"
-        elif " since " in str(variable.attrs.get("units")):
+        elif cf.counts_time(variable):
             reasons[name] = "undecoded time"
-    return reasons
+        elif _is_flag(variable):
+            reasons[name] = "flag"
+    return reasons | _companions({name: each for name, each in variables.items() if name not in reasons})
+
+
+def _companions(variables: Variables) -> dict[Hashable, str]:
+    """The variables that only describe others. One that was computed from another inherits what that one names."""
+    reasons: dict[Hashable, str] = {}
+    for key, reason in (
+        ("ancillary_variables", "ancillary variable"),
+        ("cell_measures", "cell measure"),
+        ("coordinates", "coordinate"),
+    ):
+        named = {name: re.sub(r"\w+:", " ", cf_attribute(each, key)).split() for name, each in variables.items()}
+        for name, others in named.items():
+            reasons |= {other: reason for other in others if other in named and name not in named[other]}
+    for name, variable in variables.items():
+        standard_name = cf_attribute(variable, "standard_name")
+        if standard_name.endswith(_ANCILLARY_NAMES):
+            reasons[name] = "ancillary variable"
+        elif standard_name == "cell_area":
+            reasons[name] = "cell measure"
+    return reasons if len(reasons) < len(variables) else {}
+
+
+def _is_flag(variable: xr.Variable) -> bool:
+    """A measurement inherits the attributes of a flag that it was masked with, so the values have to fit them."""
+    attrs = variable.attrs
+    if attrs.keys().isdisjoint(_FLAG_KEYS) and not cf_attribute(variable, "standard_name").endswith("_flag"):
+        return False
+    values = np.unique(stale.probe(decoded(variable)))
+    if (values % 1).any():
+        return False
+    if len(masks := cf.numbers(attrs.get("flag_masks"))):
+        return is_stored(variable) or bool(np.abs(values).max(initial=0) < 2 * np.abs(masks).max())
+    listed = cf.numbers(attrs.get("flag_values"))
+    return len(listed) == 0 or len(np.setdiff1d(values, listed)) <= _UNDECLARED_FLAGS
 
 
 def _dimensions(data: Data, argument: str, names: Any) -> tuple[Hashable, ...]:
@@ -159,9 +180,7 @@ def _known(argument: str, names: Any, kind: str, available: Mapping[Any, Any]) -
 def time_dimension(data: Data, dims: Iterable[Hashable]) -> Hashable | None:
     """The first of `dims` that is time: by its labels' type, by their CF attributes, or by its name."""
     for dim in dims:
-        labels = data.coords.variables.get(dim, xr.Variable((), 0))
-        is_dated = labels.dtype.kind in "Mm" or isinstance(data.indexes.get(dim), xr.CFTimeIndex | pd.PeriodIndex)
-        is_declared = cf_attribute(labels, "axis") == "T" or cf_attribute(labels, "standard_name") == "time"
-        if is_dated or is_declared or " since " in cf_attribute(labels, "units") or str(dim).lower() in _TIME_NAMES:
+        labels = data.coords.variables.get(dim)
+        if (labels is not None and cf.is_time(labels)) or str(dim).lower() in _TIME_NAMES:
             return dim
     return None

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
 from numbers import Real
 from typing import Any
 
+import dask
 import numpy as np
 import xarray as xr
 
 from daskdim.core.rows import Array
 from daskdim.labelled.cf import cf_attribute, crs_coordinates, grid_mapping_of, is_latitude
+from daskdim.labelled.decoding import SINGLE_PRECISION, decoded, without_scales_or_ranges
 from daskdim.labelled.layout import Layout
 from daskdim.labelled.matching import labels_of, locate
 from daskdim.labelled.samples import Samples
-from daskdim.labelled.variables import Data, Names, decoded, require_numeric, select
+from daskdim.labelled.variables import Data, Names, require_numeric, select
+
+_ROUNDING = 1e-6  # cos(90 degrees) is -4e-8 in float32
 
 
 def sample_weights_of(weights: xr.DataArray | None, samples: Samples) -> Any:
@@ -92,19 +97,43 @@ def _aligned(argument: str, weights: Any, data: Data, dims: Sequence[Hashable], 
     if not isinstance(weights, xr.DataArray):
         raise TypeError(f"{argument} must be a DataArray, so that it can be aligned, not {type(weights).__name__}.")
     require_numeric(argument, weights.variable)
-    if stray := [dim for dim in weights.dims if dim not in dims]:
-        raise ValueError(
-            f"{argument} has the dimension {stray[0]!r}, which is not among {tuple(dims)}. Use {other} for "
-            "the other kind of dimension, and a mapping of feature_weights where variables' dimensions differ."
-        )
-    places = {dim: locate(dim, labels_of(data, dim), data.sizes[dim], weights, argument) for dim in weights.dims}
-    moved = weights.variable.to_base_variable().isel({dim: at for dim, at in places.items() if at is not None})
-    return decoded(moved).set_dims(dims)
+    own = [dim for dim in weights.dims if dim in dims]
+    stray = [dim for dim in weights.dims if dim not in dims]
+    advice = stray and (
+        f"{argument} varies along the dimension {stray[0]!r}, which is not among {tuple(dims)}. Use {other} for "
+        "the other kind of dimension, and a mapping of feature_weights where variables' dimensions differ."
+    )
+    if advice and ((dims and not own) or not set(stray) <= set(data.dims)):
+        raise ValueError(advice.replace("varies", "lies", 1))
+    places = {dim: locate(dim, labels_of(data, dim), data.sizes[dim], weights, argument) for dim in own}
+    variable = decoded(without_scales_or_ranges(weights.variable.to_base_variable()), weights.coords.variables)
+    variable = variable.isel({dim: at for dim, at in places.items() if at is not None})
+    if advice:  # as after `broadcast_like`
+        once = partial(_once, axes=tuple(range(-len(stray), 0)), advice=advice)
+        variable = xr.apply_ufunc(once, variable, input_core_dims=[stray], dask="allowed")
+    return variable.set_dims(dims)
+
+
+def _once(weights: Any, axes: tuple[int, ...], advice: str) -> Any:
+    """Weights without the `axes` that they are repeated along. NaN, as over a gap, says nothing."""
+    if dask.is_dask_collection(weights):
+        import dask.array as da
+
+        reduce = partial(da.reduction, weights.astype(float), axis=axes, dtype=float)
+        least, most = (reduce(extreme.reduce, extreme.reduce) for extreme in (np.fmin, np.fmax))
+        return da.map_blocks(_agreed, least, most, advice, meta=np.empty((0,) * most.ndim))
+    return _agreed(np.fmin.reduce(weights, axes), np.fmax.reduce(weights, axes), advice)
+
+
+def _agreed(least: Array, most: Array, advice: str) -> Array:
+    if not np.allclose(least, most, rtol=SINGLE_PRECISION, atol=0, equal_nan=True):
+        raise ValueError(advice)
+    return most
 
 
 def _checked(weights: Array, argument: str) -> Array:
     """NaN, as over a mask, counts as 0. So does what rounding leaves of cos(90 degrees) below 0."""
     weights = np.where(np.isnan(weights), 0.0, weights).astype(float)
-    if np.isinf(weights).any() or (weights < -1e-6 * weights.max(initial=1.0)).any():
+    if np.isinf(weights).any() or (weights < -_ROUNDING * weights.max(initial=1.0)).any():
         raise ValueError(f"{argument} must be finite and not negative. For cos(latitude), convert to radians first.")
     return np.maximum(weights, 0)

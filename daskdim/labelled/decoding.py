@@ -1,0 +1,393 @@
+"""Stored numbers as measurements: NaN for all that CF and GDAL declare missing, and the packing undone.
+
+xarray's decoder does this wherever single fill values and one scale are all that is declared.
+"""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from daskdim.core.rows import Array, float_type
+from daskdim.labelled import cf, stale
+from daskdim.labelled.cleaning import Interval, cleaned, dense
+
+Coords = Mapping[Hashable, xr.Variable]
+Verdicts = Mapping[str, str]
+
+FILLS = ("_FillValue", "missing_value", "nodata", "nodatavals")
+RANGES = ("valid_range", "valid_min", "valid_max")
+SCALES = ("scale_factor", "add_offset", "scales", "offsets")
+SINGLE_PRECISION = 2.5e-7  # two steps of float32, which a number may have gone through
+_DECLARATIONS = (*FILLS, *RANGES, *SCALES, "_Unsigned")
+_SMALL_FILL = 255  # arithmetic seldom lands on a larger one
+_HUGE_FILL, _PRINTED_PRECISION = 1e30, 1e-5  # such fills are often copied to six digits, as in -3.40282e+38
+
+
+def decoded(variable: xr.Variable, coords: Coords | None = None) -> xr.Variable:
+    """The variable with NaN for what is missing and its packing undone, lazily."""
+    return Decoding(plain(variable), coords or {}).result()
+
+
+def decode_dataset(dataset: xr.Dataset) -> xr.Dataset:
+    """One file's numeric variables decoded for good, so that it can be joined to files that declare otherwise."""
+    changed = {}
+    for name in dataset.data_vars:
+        variable = dataset.variables[name]
+        if variable.dims and variable.dtype.kind in "iuf":
+            changed[name] = result = decoded(variable, dataset.coords.variables).copy(deep=False)
+            result.attrs, result.encoding = (
+                {key: value for key, value in own.items() if key not in (*_DECLARATIONS, "dtype")}
+                for own in (variable.attrs, variable.encoding)
+            )
+    return dataset.assign(changed)
+
+
+def plain(variable: xr.Variable) -> xr.Variable:
+    """With NumPy's arrays in place of the nullable ones of pandas, pint's quantities, and chunks of other kinds."""
+    if not isinstance(variable.dtype, np.dtype):
+        if not pd.api.types.is_numeric_dtype(variable.dtype):
+            return variable
+        return xr.Variable(variable.dims, pd.array(variable.data).to_numpy(float, na_value=np.nan), variable.attrs)
+    if variable.chunks is None and "pint" not in sys.modules:
+        return variable
+    empty = variable[(slice(0),) * variable.ndim].data if variable.chunks is None else variable.data
+    if hasattr(empty, "magnitude"):
+        bare = xr.Variable(variable.dims, variable.data.magnitude, variable.attrs, variable.encoding)
+        bare.attrs["units"] = _symbol(empty.units)
+        return plain(bare)
+    if variable.chunks is not None:
+        from dask.array.utils import meta_from_array
+
+        if not isinstance(chunk := meta_from_array(variable.data), np.ndarray):
+            data = variable.data.map_blocks(dense, meta=np.empty((0,) * variable.ndim, variable.dtype))
+            units = {"units": _symbol(chunk.units)} if hasattr(chunk, "magnitude") else {}
+            return xr.Variable(variable.dims, data, variable.attrs | units, variable.encoding)
+    return variable
+
+
+def is_stored(variable: xr.Variable) -> bool:
+    """Whether the values are as a file gave them. Arithmetic drops the encoding."""
+    return "dtype" in variable.encoding or "source" in variable.encoding
+
+
+@dataclass(frozen=True, eq=False)
+class Packing:
+    """value = count * `scale` + `offset`. Each is one number, or broadcasts along the bands."""
+
+    scale: Array
+    offset: Array
+
+    def unpack(self, interval: Interval) -> Interval:
+        first, second = (end * self.scale.astype(float) + self.offset for end in interval)
+        return np.minimum(first, second), np.maximum(first, second)
+
+    def pack(self, interval: Interval) -> Interval:
+        scale = self.scale.astype(float)
+        return Packing(1 / scale, -self.offset / scale).unpack(interval)
+
+
+@dataclass(frozen=True, eq=False)
+class Decoding:
+    """How the part of a `variable` that `moves` selects is decoded.
+
+    A few values are read only where an attribute may be stale, and `verdicts` gathers what they showed.
+    Those of the fit, `earlier`, hold for later data that has the same attribute, so that a small or blank
+    chunk is read as the fitted data was.
+    """
+
+    variable: xr.Variable
+    coords: Coords
+    who: str = "the data"
+    earlier: Verdicts = field(default_factory=dict)
+    moves: Mapping[Hashable, Any] = field(default_factory=dict)
+    verdicts: dict[str, str] = field(default_factory=dict)
+
+    def result(self) -> xr.Variable:
+        variable = self.variable
+        if variable.dtype.kind not in "iuf" or (self._default_fill is None and not self._declares_anything):
+            return self._part
+        fills, intervals = self._missing()
+        pending = self._packings[0]
+        if intervals or (pending and (pending.scale.ndim or pending.offset.ndim)):
+            intervals += [(fill, fill) for fill in fills]
+            dtype = float_type(variable.dtype)
+            if pending is None:
+                return cleaned(self._unsigned, intervals, None, dtype)
+            dtype = np.result_type(dtype, *(each for each in (pending.scale, pending.offset) if not each.ndim))
+            return cleaned(self._unsigned, intervals, (pending.scale, pending.offset), dtype)
+        attrs: dict[str, Any] = {"missing_value": np.array(fills)} if fills else {}
+        if pending:
+            attrs["scale_factor"] = pending.scale[()]
+            if pending.offset or "add_offset" in variable.attrs:  # which has a say in the type
+                attrs["add_offset"] = pending.offset[()]
+        return _by_xarray(self._unsigned, attrs)
+
+    @property
+    def _declares_anything(self) -> bool:
+        own = self.variable.attrs.keys() | (self.variable.encoding.keys() & FILLS)
+        return not own.isdisjoint(_DECLARATIONS)
+
+    @property
+    def _part(self) -> xr.Variable:
+        return self.variable.isel(self.moves) if self.moves else self.variable
+
+    @cached_property
+    def _unsigned(self) -> xr.Variable:
+        declared = self.variable.attrs.get("_Unsigned") if self.variable.dtype.kind in "iu" else None
+        return _by_xarray(self._part, {"_Unsigned": declared} if declared else {})
+
+    @cached_property
+    def _probed(self) -> Array:
+        return stale.probe(self._unsigned)
+
+    @property
+    def _stored_type(self) -> np.dtype[Any]:
+        return np.dtype(self.variable.encoding.get("dtype", self.variable.dtype))
+
+    @cached_property
+    def _is_computed(self) -> bool:
+        """Coordinates keep their encoding through arithmetic, and so show that the values came from a file."""
+        along = (each for each in self.coords.values() if set(each.dims) <= set(self.variable.dims))
+        return not is_stored(self.variable) and any(map(is_stored, along))
+
+    def _verdict(self, about: str, judge: Callable[[], str]) -> str:
+        self.verdicts[about] = self.earlier.get(about) or judge()
+        return self.verdicts[about]
+
+    # Packing
+
+    @cached_property
+    def _packings(self) -> tuple[Packing | None, Packing | None]:
+        """The packing that is still to be undone, and the one that has been."""
+        variable = self.variable
+        declared, done = self._packing_in(variable.attrs), self._packing_in(variable.encoding, strictly=False)
+        is_float_file = is_stored(variable) and self._stored_type.kind == "f"
+        if declared is None or variable.dtype.kind != "f" or (is_float_file and done is None):
+            return declared, None if declared else done
+        # Floats may be in either state whatever the fit saw, so they are always looked at.
+        as_fill = [_near(fill, 0) for fill in self._fills]
+        values = _without(self._probed, as_fill + [declared.unpack(_near(fill, 0.5)) for fill in self._fills])
+        precision = float(np.finfo(variable.dtype).eps)
+        verdict = stale.judge_packing(values, declared.scale, declared.offset, precision)
+        about = f"scale_factor={declared.scale.ravel().tolist()}, add_offset={declared.offset.ravel().tolist()}"
+        if self.earlier.get(about) == "unknown" and (values % 1).any():  # on the steps by chance
+            verdict = "unknown"
+        elif len(np.unique(values)) < 2:
+            verdict = self.earlier.get(about, verdict)  # type: ignore[assignment]
+        self.verdicts[about] = verdict
+        return declared if verdict == "packed" else None, declared if verdict == "unpacked" else None
+
+    def _packing_in(self, attrs: Mapping[Any, Any], *, strictly: bool = True) -> Packing | None:
+        if attrs.keys().isdisjoint(SCALES):
+            return None
+        parts = []
+        for keys, neutral in ((("scales", "scale_factor"), 1), (("offsets", "add_offset"), 0)):
+            key = next((key for key in keys if attrs.get(key) is not None), None)
+            part = np.float32(neutral) if key is None else self._by_band(key, cf.numbers(attrs[key]), strictly)
+            if part is None:
+                return None
+            parts.append(np.asarray(part))
+        is_neutral = (parts[0] == 1).all() and (parts[1] == 0).all()  # as from a GeoTIFF
+        return None if is_neutral else Packing(*parts)
+
+    def _by_band(self, key: str, numbers: Array, strictly: bool = True) -> Array | None:
+        """One number, or an array that broadcasts along the bands."""
+        if len(np.unique(numbers)) == 1:
+            return numbers[0]
+        positions = cf.band_positions(self.variable, self.coords, len(numbers)) if len(numbers) else None
+        if positions is None and strictly:
+            raise ValueError(
+                f"The attribute {key!r} of {self.who} has {len(numbers)} numbers, which cannot be matched to its "
+                f"bands in {dict(self.variable.sizes)}. Set it to one number for each band, or apply it and drop it."
+            )
+        if positions is None:
+            return None
+        positions = positions.isel(self.moves, missing_dims="ignore")
+        return numbers[positions.set_dims(self.variable.dims).to_numpy() if positions.dims else positions.item()]
+
+    # What is missing
+
+    @cached_property
+    def _fills(self) -> list[Any]:
+        attrs = self.variable.attrs
+        numbers = [number for key in FILLS[:3] for number in self._counts(attrs.get(key))]
+        by_band = self._counts(attrs.get("nodatavals"))
+        numbers += list(by_band[:1]) if len(np.unique(by_band)) == 1 else []
+        return list(dict.fromkeys(number for number in numbers if np.isfinite(number)))
+
+    def _counts(self, value: Any) -> Array:
+        """NetCDF 3 has no unsigned types, so there the attributes of such data are signed too."""
+        numbers, variable = cf.numbers(value), self.variable
+        is_unsigned = str(variable.attrs.get("_Unsigned", variable.encoding.get("_Unsigned"))).lower() == "true"
+        if is_unsigned and self._stored_type.kind == "i":
+            return np.where(numbers < 0, numbers + 2.0 ** (8 * self._stored_type.itemsize), numbers)
+        return numbers
+
+    def _missing(self) -> tuple[list[Any], list[Interval]]:
+        """In the variable's present units: the single values that are missing, and the closed intervals."""
+        variable, done = self.variable, self._packings[1]
+        fills, intervals = [], []
+        for fill in filter(self._is_still_a_fill, self._fills):
+            if done is not None:
+                intervals.append(self._as_present(fill))
+            elif variable.dtype.kind != "f" or (_is_exact(fill) and variable.dtype.itemsize > 2):
+                fills.append(fill)
+            else:
+                intervals.append(self._as_present(fill))
+        if len(np.unique(by_band := cf.numbers(variable.attrs.get("nodatavals")))) > 1:
+            intervals.append(self._as_present(self._by_band("nodatavals", by_band)))
+        for key in FILLS[:2]:  # xarray has looked for these, but only in the attribute's own precision
+            numbers = np.ravel(variable.encoding.get(key, ()))
+            if self._stored_type.kind == "f" and numbers.dtype.kind == "f" and numbers.dtype != self._stored_type:
+                intervals += [self._as_present(fill) for fill in numbers if np.isfinite(fill) and not _is_exact(fill)]
+        intervals += self._unwritten()
+        return fills, intervals + self._outside_range([*intervals, *((fill, fill) for fill in fills)])
+
+    def _as_present(self, fill: Any) -> Interval:
+        """The present values that a stored one may have become."""
+        done, dtype = self._packings[1], self.variable.dtype
+        if done is None:
+            return _near(fill, 0, dtype)
+        is_float_file = is_stored(self.variable) and self._stored_type.kind == "f"
+        return done.unpack(_near(fill, 0 if is_float_file else 0.5))
+
+    def _is_still_a_fill(self, fill: Any) -> bool:
+        if is_stored(self.variable) or abs(fill) > _SMALL_FILL or self._packings[1] is not None:
+            return True
+        if self._unsigned.dtype.kind == "u" and fill in (0, np.iinfo(self._unsigned.dtype).max):
+            return True
+        key = next(key for key in FILLS if fill in self._counts(self.variable.attrs.get(key)))
+        verdict = self._verdict(f"{key}={fill:g}", lambda: stale.judge_fill(self._probed, float(fill)))
+        if verdict == "unknown":
+            raise ValueError(
+                f"The attribute {key}=0 of {self.who} marks zeros as missing, but they lie amid its values, as the "
+                "true zeros of a difference do. Arithmetic keeps attributes. Mask the operands first, with "
+                f"x.where(x != 0), and then remove {key!r} from the result's attrs."
+            )
+        return verdict == "holds"
+
+    @cached_property
+    def _default_fill(self) -> Any:
+        """What NetCDF gives for a record that was never written, unless the file names a fill. Bytes have none."""
+        variable = self.variable
+        if self._stored_type.itemsize == 1 or self._stored_type.kind not in "iuf" or self._stored_type == np.float16:
+            return None
+        if variable.dtype.kind == "f" and self._is_computed:
+            is_netcdf = any(map(_is_from_netcdf, self.coords.values()))
+        else:
+            is_netcdf = _is_from_netcdf(variable)
+        named = cf.numbers(variable.attrs.get("_FillValue", variable.encoding.get("_FillValue")))
+        if not is_netcdf or np.isfinite(named).any():  # xarray writes NaN as the fill of any float
+            return None
+        from netCDF4 import default_fillvals
+
+        return self._counts(default_fillvals[self._stored_type.str[1:]])[0]
+
+    def _unwritten(self) -> list[Interval]:
+        if (fill := self._default_fill) is None:
+            return []
+        pending, done = self._packings
+        interval = self._as_present(fill)
+        if self._stored_type.itemsize == 2 and (pending or done or fill > 0):  # packed, or unsigned
+            middle, step = np.mean(interval), 1.0 if done is None else float(done.scale.max())
+            return [interval] if stale.is_unwritten(self._probed, float(middle), step) else []
+        return [interval]
+
+    def _outside_range(self, missing: list[Interval]) -> list[Interval]:
+        attrs, (pending, done) = self.variable.attrs, self._packings
+        declared = {key: self._counts(attrs[key]) for key in RANGES if attrs.get(key) is not None}
+        ends = list(declared["valid_range"]) if len(declared.get("valid_range", ())) == 2 else [-np.inf, np.inf]
+        ends = [next(iter(declared.get(key, ())), end) for key, end in zip(RANGES[1:], ends)]
+        if not ends[0] < ends[1] or not np.isfinite(ends).any():
+            return []
+        bounds = _near(ends[0], 0, self.variable.dtype)[0], _near(ends[1], 0, self.variable.dtype)[1]
+        if packing := pending or done:
+            slack = 0.5 if self._stored_type.kind in "iu" or not is_stored(self.variable) else 0
+            is_unpacked = self._is_unpacked_range(bounds, packing, [attrs[key] for key in declared])
+            low, high = packing.pack(bounds) if is_unpacked else bounds
+            bounds = (low - slack, high + slack) if pending else packing.unpack((low - slack, high + slack))
+        low, high = bounds
+
+        def judge() -> str:
+            values, known = _without(self._probed, missing), is_stored(self.variable)
+            is_computed = self._is_computed and bool((values % 1).any())  # whole numbers may only have been masked
+            return stale.judge_range(values, np.min(low), np.max(high), is_stored=known, is_computed=is_computed)
+
+        verdict = self._verdict(f"valid_range=({np.min(low):g}, {np.max(high):g})", judge)
+        if verdict == "outdated":
+            return []
+        if verdict == "difference":
+            low, high = np.minimum(low, low - high), np.maximum(high, high - low)
+        below = [(-np.inf, np.nextafter(low, -np.inf))] if np.isfinite(low).any() else []
+        return below + ([(np.nextafter(high, np.inf), np.inf)] if np.isfinite(high).any() else [])
+
+    def _is_unpacked_range(self, bounds: Interval, packing: Packing, declared: list[Any]) -> bool:
+        """CF wants the range in counts. Many files give it unpacked, as floats, and GDAL makes floats of either."""
+        if self._stored_type.kind not in "iu" or all(np.asarray(each).dtype.kind != "f" for each in declared):
+            return False
+        if any(end % 1 for each in declared for end in cf.numbers(each) if np.isfinite(end)):
+            return True
+        counts = np.ravel(packing.pack(bounds))
+        return bool(np.abs(counts[np.isfinite(counts)]).max() <= 2.0 ** (8 * self._stored_type.itemsize))
+
+
+def without_scales_or_ranges(variable: xr.Variable) -> xr.Variable:
+    """For floats that were computed from other data, whose units they need not have, as weights are."""
+    if is_stored(variable) or variable.dtype.kind != "f":
+        return variable
+    variable = variable.copy(deep=False)
+    variable.attrs = {key: value for key, value in variable.attrs.items() if key not in (*SCALES, *RANGES)}
+    return variable
+
+
+def _is_exact(fill: Any) -> bool:
+    """Whether the number is the same in any precision."""
+    return bool(abs(fill) < 2**24 and fill % 0.25 == 0)
+
+
+def _near(value: Any, slack: float, dtype: Any = float) -> Interval:
+    """The numbers within `slack` of a value, and those that it becomes in another precision."""
+    value = np.asarray(value, float)
+    relative = np.where(np.abs(value) > _HUGE_FILL, _PRINTED_PRECISION, SINGLE_PRECISION)
+    if np.dtype(dtype).kind != "f":
+        relative = 0 * relative
+    elif np.dtype(dtype).itemsize == 2:
+        relative = np.maximum(relative, float(np.finfo(dtype).eps) / 2)
+    slack = np.maximum(slack, relative * np.abs(np.where(np.isfinite(value), value, 0)))
+    with np.errstate(over="ignore"):
+        return value - slack, value + slack
+
+
+def _without(values: Array, intervals: list[Interval]) -> Array:
+    for low, high in intervals:
+        if np.size(low) == 1:
+            values = values[(values < np.ravel(low)) | (values > np.ravel(high))]
+    return values
+
+
+def _is_from_netcdf(variable: xr.Variable) -> bool:
+    """Of xarray's backends, only those of NetCDF record the shape, and scipy's records nothing but the type."""
+    encoding = variable.encoding
+    return "original_shape" in encoding or ("dtype" in encoding and encoding.keys() <= {"dtype", *_DECLARATIONS})
+
+
+def _by_xarray(variable: xr.Variable, attrs: dict[str, Any]) -> xr.Variable:
+    if not attrs:
+        return variable
+    packed = variable.to_base_variable().copy(deep=False)
+    packed.attrs, packed.encoding = attrs, {}
+    with warnings.catch_warnings(action="ignore", category=xr.SerializationWarning):
+        return xr.decode_cf(xr.Dataset({"daskdim values": packed})).variables["daskdim values"]
+
+
+def _symbol(unit: Any) -> str:
+    return f"{unit:~}" or "1"
