@@ -8,6 +8,8 @@ from daskdim.clustering.fit import cluster, fit_clusters
 from daskdim.clustering.model import Clustering
 from daskdim.distance.fit import fit_distance, outliers, score
 from daskdim.distance.model import Distance
+from daskdim.io.rasters import to_raster
+from daskdim.model.base import LeftOutWarning
 from daskdim.model.fitting import FitOptions
 from daskdim.projection.fit import fit_projection, project
 from daskdim.projection.model import Projection
@@ -22,6 +24,7 @@ __all__ = [
     "Distance",
     "FitOptions",
     "Followed",
+    "LeftOutWarning",
     "Projection",
     "cluster",
     "fit_clusters",
@@ -33,4 +36,5 @@ __all__ = [
     "project",
     "score",
     "stream",
+    "to_raster",
 ]

@@ -15,7 +15,8 @@ from daskdim.core.rows import State
 from daskdim.distance.fit import fit_distance, outliers, score
 from daskdim.distance.model import Distance
 from daskdim.io import model_files
-from daskdim.io.locations import PathOrUrl
+from daskdim.io.locations import PathOrStore
+from daskdim.io.rasters import to_raster
 from daskdim.labelled.variables import Data
 from daskdim.model.base import Model
 from daskdim.projection.fit import fit_projection, project
@@ -53,6 +54,7 @@ class DimAccessor:
     fit_projection = _method(fit_projection)
     fit_distance = _method(fit_distance)
     fit_clusters = _method(fit_clusters)
+    to_raster = _method(to_raster)
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError("`.dim` is daskdim's accessor. For a variable or coordinate named 'dim', write ds[\"dim\"].")
@@ -62,11 +64,11 @@ class DimAccessor:
     __hash__ = object.__hash__
 
 
-def load(path: PathOrUrl, storage_options: Mapping[str, Any] | None = None) -> Any:
+def load(path: PathOrStore, storage_options: Mapping[str, Any] | None = None) -> Any:
     """Open a model that `save` wrote.
 
     Args:
-        path: A file path or an fsspec URL.
+        path: A file path, an fsspec URL or a zarr store object, such as Icechunk's or obstore's.
         storage_options: Passed to fsspec.
 
     Returns:

@@ -21,7 +21,7 @@ from daskdim.blocks.chunked import (
     whole_rows,
 )
 from daskdim.blocks.execution import active_client, new_key, on_one_core, share
-from daskdim.blocks.source import Numbering, Source, as_table, split
+from daskdim.blocks.source import Numbering, Source, as_table, split, windows_of
 from daskdim.core.rows import Array
 from daskdim.core.standardiser import RowMap
 
@@ -32,7 +32,7 @@ def apply_lazily(name: str, source: Source, row_map: RowMap) -> da.Array:
     axes = tuple(range(len(chunks)))
     new_axes = dict(enumerate(row_map.shape, start=-len(row_map.shape)))
 
-    def mapped(function: Callable[..., Array], inputs: Sequence[tuple[da.Array, tuple[int, ...]]]) -> da.Array:
+    def mapped(function: Callable[..., Array], inputs: Sequence[tuple[Any, tuple[int, ...] | None]]) -> da.Array:
         return da.blockwise(
             function,
             (*axes, *new_axes),
@@ -43,35 +43,30 @@ def apply_lazily(name: str, source: Source, row_map: RowMap) -> da.Array:
             meta=np.empty((0,) * (len(axes) + len(new_axes)), row_map.dtype),
         )
 
-    def by_block(method: Callable[[RowMap, Array], Array], arrays: Sequence[da.Array], dtype: Any) -> da.Array:
-        inputs = [(whole_rows(array, chunks), (*axes, len(axes) + index)) for index, array in enumerate(arrays)]
-        return mapped(partial(_on_only_chunks, _BlockMap(method, len(axes), dtype)), inputs)
+    def indices(pieces: Sequence[tuple[int, ...]]) -> list[tuple[da.Array, tuple[int, ...]]]:
+        return [(da.arange(size, chunks=(pieces[axis],)), (axis,)) for axis, size in enumerate(source.shape)]
 
     scattered = any(is_scattered(array, chunks) for array in source.arrays)
     if scattered and row_map.standardiser.basis is not None:
         sums = [_partial_sums(part, chunks, model, row_map) for part in source.transposed()]
-        return by_block(RowMap.from_sums, [sum(sums[1:], sums[0])], float)
+        totals = (sum(sums[1:], sums[0]), (*axes, len(axes)))
+        reread = share("source", _SlabMap(source, None if active_client() else "synchronous"))
+        return mapped(_from_sums, [(reread, None), totals, *indices(chunks)])
     if scattered and active_client() is None:  # a cluster's workers spill for themselves
-        slabs = split(chunks, max(1, SLAB_BYTES // (source.n_features * source.dtype.itemsize)))
-        indices = [(da.arange(size, chunks=(slabs[axis],)), (axis,)) for axis, size in enumerate(source.shape)]
-        return mapped(_SlabMap(source), indices).rechunk((*chunks, *row_map.shape))
-    return by_block(RowMap.__call__, source.arrays, source.dtype)
+        slabs = split(chunks, _slab_rows(source))
+        return mapped(_SlabMap(source, "synchronous"), indices(slabs)).rechunk((*chunks, *row_map.shape))
+    inputs = [(whole_rows(array, chunks), (*axes, len(axes) + index)) for index, array in enumerate(source.arrays)]
+    return mapped(partial(_on_only_chunks, source.dtype, len(axes)), inputs)
 
 
-def _on_only_chunks(function: Callable[..., Array], row_map: RowMap, *along_features: list[Array]) -> Array:
+def _on_pieces(dtype: Any, ndim: int, row_map: RowMap, *pieces: Array) -> Array:
+    results = on_one_core(row_map, as_table(pieces, ndim, dtype))
+    return results.reshape((*pieces[0].shape[:ndim], *row_map.shape))
+
+
+def _on_only_chunks(dtype: Any, ndim: int, row_map: RowMap, *along_features: list[Array]) -> Array:
     """Each array has one chunk along its features. Asked to concatenate those, Dask would copy it."""
-    return function(row_map, *(chunk for (chunk,) in along_features))
-
-
-@dataclass(frozen=True)
-class _BlockMap:
-    method: Callable[[RowMap, Array], Array]
-    ndim: int
-    dtype: Any
-
-    def __call__(self, row_map: RowMap, *pieces: Array) -> Array:
-        results = on_one_core(self.method, row_map, as_table(pieces, self.ndim, self.dtype))
-        return results.reshape((*pieces[0].shape[: self.ndim], *row_map.shape))
+    return _on_pieces(dtype, ndim, row_map, *(chunk for (chunk,) in along_features))
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,11 +74,27 @@ class _SlabMap:
     """Reads a slab of whole rows by itself. In one graph, Dask would keep every chunk for the next slab."""
 
     source: Source
+    scheduler: str | None
 
     def __call__(self, row_map: RowMap, *indices: Array) -> Array:
         window = tuple(slice(each[0], each[-1] + 1) if len(each) else slice(0) for each in indices)
-        pieces = dask.compute(*(array[window] for array in self.source.arrays), scheduler="synchronous")
-        return _BlockMap(RowMap.__call__, len(window), self.source.dtype)(row_map, *pieces)
+        pieces = dask.compute(*(array[window] for array in self.source.arrays), scheduler=self.scheduler)
+        return _on_pieces(self.source.dtype, len(window), row_map, *pieces)
+
+
+def _from_sums(row_map: RowMap, reread: _SlabMap, sums: list[Array], *indices: Array) -> Array:
+    """A block's results from its total of `partial_sums`. Slabs with a gap to estimate are read again, whole."""
+    shape, table = sums[0].shape[:-1], sums[0].reshape(-1, sums[0].shape[-1])
+    results = on_one_core(row_map.from_sums, table).reshape((*shape, *row_map.shape))
+    unfinished = row_map.standardiser.needs_estimate(table).reshape(shape)
+    for window in windows_of(split([(size,) for size in shape], _slab_rows(reread.source))):
+        if unfinished[window].any():
+            results[window] = reread(row_map, *(each[span] for each, span in zip(indices, window)))
+    return results
+
+
+def _slab_rows(source: Source) -> int:
+    return max(1, SLAB_BYTES // (source.n_features * source.dtype.itemsize))
 
 
 @dataclass(frozen=True)

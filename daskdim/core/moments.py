@@ -133,3 +133,69 @@ def _typical_values(values: Array, weights: Array | None) -> Array:
         running = np.cumsum(weights)
         picks = np.searchsorted(running, shares * running[-1])
     return np.sort(values[picks], axis=0)[7].astype(float)
+
+
+@dataclass(frozen=True, eq=False)
+class GroupedMoments(Sized):
+    """The `weights` (g) and `means` (g, p) of groups, and the `scatter` of `count` rows about their own group's."""
+
+    count: int
+    weights: Array
+    means: Array
+    scatter: Array
+
+    @staticmethod
+    def single(moments: Moments, group: int = 0, n_groups: int = 1) -> GroupedMoments:
+        """Of rows that are all in one group."""
+        weights, means = np.zeros(n_groups), np.zeros((n_groups, len(moments.mean)))
+        weights[group], means[group] = moments.weight, moments.mean
+        return GroupedMoments(moments.count, weights, means, moments.scatter)
+
+    @staticmethod
+    def of(values: Array, weights: Array | None, groups: Array, n_groups: int, *, cross: bool) -> GroupedMoments:
+        total = GroupedMoments.single(Moments.of(values[:0], cross=cross), 0, n_groups)
+        for tile in tiles(*values.shape, least=8 * max(n_groups, min(values.shape[1], 512))):
+            shares = np.ones(tile.stop - tile.start) if weights is None else weights[tile]
+            total += _by_group(values[tile], shares, groups[tile], n_groups, cross)
+        return total
+
+    def __add__(self, other: GroupedMoments) -> GroupedMoments:
+        weights = self.weights + other.weights
+        shares = np.divide(other.weights, weights, out=np.zeros_like(weights), where=weights > 0)
+        with np.errstate(over="ignore", invalid="ignore"):  # reported once, when the features are scaled
+            gaps = np.where(((self.weights > 0) & (other.weights > 0))[:, None], other.means - self.means, 0)
+            between = gaps * np.sqrt(self.weights * shares)[:, None]
+            scatter = between.T @ between if self.scatter.ndim == 2 else np.einsum("gj,gj->j", between, between)
+            scatter += self.scatter
+            scatter += other.scatter
+            means = np.where(self.weights[:, None] > 0, self.means + shares[:, None] * gaps, other.means)
+        return GroupedMoments(self.count + other.count, weights, means, scatter)
+
+    @property
+    def between(self) -> Moments:
+        """The moments of the groups' means, without products."""
+        return Moments.of(self.means[self.weights > 0], self.weights[self.weights > 0], cross=False)
+
+    @property
+    def within(self) -> Moments:
+        """The moments of the rows, were each group moved to the mean of all."""
+        mean = self.means[0] if len(self.weights) == 1 else self.between.mean
+        return Moments(self.count, float(self.weights.sum()), mean, self.scatter)
+
+
+def _by_group(values: Array, weights: Array, groups: Array, n_groups: int, cross: bool) -> GroupedMoments:
+    from scipy.sparse import csc_array
+
+    if (groups == groups[0]).all():
+        return GroupedMoments.single(Moments.of(values, weights, cross=cross), groups[0], n_groups)
+    # About one of its own rows, a feature that is constant in a group is exactly 0 there.
+    origins = np.zeros((n_groups, values.shape[1]))
+    present, first = np.unique(groups, return_index=True)
+    origins[present] = values[first]
+    members = csc_array((weights, groups, np.arange(len(groups) + 1)), (n_groups, len(groups)))
+    totals = members.sum(axis=1)
+    with np.errstate(over="ignore", invalid="ignore"):
+        steps = values - origins[groups]
+        shifts = members @ steps / np.where(totals > 0, totals, 1)[:, None]
+        steps -= shifts[groups]
+    return GroupedMoments(len(values), totals, origins + shifts, Moments.of(steps, weights, cross=cross).scatter)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,6 +11,8 @@ from daskdim.core.moments import Moments
 from daskdim.core.rows import Array, Sized, State
 
 EPSILON = float(np.finfo(float).eps)
+CONSTANT_UNIT = 0.01  # a constant that doubles is then an outlier at any order, and its rounding is not
+POWER_ITERATIONS = 3  # Halko, Martinsson and Tropp (2011) find that one or two usually do
 
 
 class NoVarianceError(ValueError):
@@ -41,17 +44,18 @@ class Scaling(Sized):
         return np.sqrt(variance) > self.rounding * np.abs(mean) / 2
 
     def factors(self, mean: Array, variance: Array) -> Array:
-        """What each centred feature is multiplied by. A constant one is not standardised."""
+        """What each centred feature is multiplied by."""
         varying = self.varying(mean, variance)
         if not self.standardize:
             return np.sqrt(self.weights)
-        # Where a constant is so large that it wobbles by whole units, keep that wobble small.
-        return np.sqrt(self.weights / np.where(varying, variance, np.maximum(1, 1e8 * variance)))
+        # A constant has no deviation to be divided by. A share of its level serves in any unit.
+        stand_in = np.where(np.abs(mean) > 1e-300, CONSTANT_UNIT * np.abs(mean), 1)
+        return np.sqrt(self.weights) / np.where(varying, np.sqrt(variance), stand_in)
 
     def noise(self, mean: Array, variance: Array) -> Array:
         """The variance that rounding adds to each scaled feature: at most twice all that it has."""
         rounding = (self.rounding * mean) ** 2 + self.rounding**2 * variance
-        return np.minimum(rounding, 2 * variance) * self.factors(mean, variance) ** 2
+        return (np.sqrt(np.minimum(rounding, 2 * variance)) * self.factors(mean, variance)) ** 2
 
     def count_varying(self, mean: Array, variance: Array) -> int:
         count = int(np.count_nonzero(self.varying(mean, variance)))
@@ -148,3 +152,18 @@ def with_positive_peaks(columns: Array) -> Array:
         if column[np.argmax(size >= size.max() * (1 - 1e-9))] < 0:
             column *= -1
     return columns
+
+
+def range_of(multiply: Callable[[Array], Array], product: Array) -> tuple[Array, Array]:
+    """Subspace iteration from a matrix's `product` with noise: an orthonormal Q, and the product with Q."""
+    for _ in range(POWER_ITERATIONS):
+        basis = np.linalg.qr(product)[0]
+        product = multiply(basis)
+    return basis, product
+
+
+def leading_eigh(multiply: Callable[[Array], Array], size: int, count: int, seed: int) -> tuple[Array, Array]:
+    """About the `count` largest eigenvalues of a symmetric matrix, and their axes, from products with it."""
+    basis, product = range_of(multiply, multiply(np.random.default_rng(seed).standard_normal((size, count))))
+    eigenvalues, rotation = descending_eigh(basis.T @ product)
+    return eigenvalues, basis @ rotation

@@ -10,16 +10,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from daskdim.core.imputers import Imputer, imputer_from_state
 from daskdim.core.rows import TILE_ELEMENTS, Array, Rows, Sized, State, by_column, complete_rows, take_rows, tiles
+
+FAR_OFF = 300  # standard deviations from the origin; float32 products of such rows keep under five digits
+FLOAT32_STEP = 2e-7  # between float32 values near 2, where most standardised ones lie below
+ROUNDING = 1e-13  # of a difference of two sums of float64 squares, with room for their length
 
 
 @dataclass(frozen=True, eq=False)
 class Standardiser(Sized):
     """Keeps the features marked in `columns`, subtracts `mean` and multiplies by `scale`.
 
-    With `fill`, a gap counts as the mean; without, it makes the row unusable. A `basis` (kept features, r)
-    then reduces the row. With `residual`, the length of what the basis misses is one more coordinate,
-    so that distances to rows within the basis' span stay exact.
+    A gap makes the row unusable, unless it counts as the mean (`fill`), or the row has `fewest_known` features
+    from which an `imputer` estimates it. With a `draw_seed`, `encode_rows` draws it about that estimate.
+
+    A `basis` (kept features, r) then reduces the row. With `residual`, the length of what the basis misses is
+    one more coordinate, so that distances to rows within the basis' span stay exact.
+
+    Two more facts of the fit travel with it. `offsets` (groups, all features) are taken off each group's rows
+    before they come here, and are NaN for a group that the fit did not see. A value more than `wild_beyond`
+    standard deviations from its mean is wild.
     """
 
     columns: Array
@@ -28,6 +39,11 @@ class Standardiser(Sized):
     fill: bool = False
     basis: Array | None = None
     residual: bool = False
+    imputer: Imputer | None = None
+    fewest_known: int = 1
+    draw_seed: int | None = None
+    offsets: Array | None = None
+    wild_beyond: Array | None = None
 
     @staticmethod
     def identity(width: int) -> Standardiser:
@@ -41,13 +57,17 @@ class Standardiser(Sized):
             "fill": self.fill,
             "basis": self.basis,
             "residual": self.residual,
+            "imputer": self.imputer and self.imputer.state(),
+            "fewest_known": self.fewest_known,
+            "offsets": self.offsets,
+            "wild_beyond": self.wild_beyond,
         }
 
     @staticmethod
     def from_state(state: State) -> Standardiser:
-        return Standardiser(
-            state["columns"], state["mean"], state["scale"], state["fill"], state["basis"], state["residual"]
-        )
+        plain = ("columns", "mean", "scale", "fill", "basis", "residual", "fewest_known", "offsets", "wild_beyond")
+        imputer = state["imputer"] and imputer_from_state(state["imputer"])
+        return Standardiser(**{name: state[name] for name in plain}, imputer=imputer)
 
     @property
     def width(self) -> int:
@@ -63,10 +83,10 @@ class Standardiser(Sized):
         Where rows of `dtype` can wait for both, the standardiser only selects, and so seldom needs to copy them.
         """
         zeros, ones = np.zeros(self.width, np.float32), np.ones(self.width, np.float32)
-        is_far_off = np.linalg.norm(self.mean * self.scale) > 300  # products with such rows would lose their digits
+        is_far_off = np.linalg.norm(self.mean * self.scale) > FAR_OFF
         if dtype != np.float32 or self.fill or self.basis is not None or is_far_off:
             return self, zeros, ones
-        return Standardiser(self.columns, zeros, ones), self.mean.astype(np.float32), self.scale.astype(np.float32)
+        return replace(self, mean=zeros, scale=ones), self.mean.astype(np.float32), self.scale.astype(np.float32)
 
     def part(self, features: Array) -> Standardiser:
         """The standardiser of just these features, which are indices among all of them."""
@@ -78,6 +98,9 @@ class Standardiser(Sized):
         """The kept features, centred and scaled, with their gaps."""
         if len(self.mean) < len(self.columns):
             values = values.compress(self.columns, axis=1)
+        return self._scaled(values, dtype)
+
+    def _scaled(self, values: Array, dtype: DTypeLike) -> Array:
         single = values.dtype == np.dtype(dtype) == np.float32
         mean, remainder, scale = self._in_float32 if single else (self.mean, None, self.scale)
         scaled = np.empty_like(values, dtype=mean.dtype)
@@ -87,33 +110,47 @@ class Standardiser(Sized):
                 by_column(np.subtract, scaled, remainder, scaled)
             return by_column(np.multiply, scaled, scale, scaled).astype(dtype, copy=False)
 
-    def encode(self, values: Array, dtype: DTypeLike) -> tuple[Array | slice, Array]:
+    def encode(self, values: Array, dtype: DTypeLike, positions: Array | None = None) -> tuple[Array | slice, Array]:
         """An index of the usable rows, and their coordinates."""
         scaled = self.standardise(values, dtype)
         usable: Array | slice = slice(None)
         complete = complete_rows(scaled)
         if not complete.all():
             suspects = np.flatnonzero(~complete)
-            known = np.isfinite(take_rows(values, suspects))
-            known = known if len(self.mean) == len(self.columns) else known.compress(self.columns, axis=1)
-            complete[suspects] = np.count_nonzero(known, axis=1) >= (1 if self.fill else len(self.mean))
-            saved = complete[suspects]  # rows whose gaps are filled, or whose values overflowed when scaled
-            scaled[suspects[saved]] = np.where(known[saved], np.nan_to_num(scaled[suspects[saved]]), 0)
-            usable = np.flatnonzero(complete)
-            scaled = take_rows(scaled, usable)
+            complete[suspects] = self._mend(scaled, suspects, values, positions)
+            if not complete.all():
+                usable = np.flatnonzero(complete)
+                scaled = take_rows(scaled, usable)
         if self.basis is None:
             return usable, scaled
         reduced = scaled @ (self._float32_basis if scaled.dtype == np.float32 else self.basis)
         return usable, with_residual(reduced, np.vecdot(scaled, scaled)) if self.residual else reduced
 
+    def _mend(self, scaled: Array, suspects: Array, values: Array, positions: Array | None) -> Array:
+        """Fill the gaps of those rows of `scaled`, and bound what overflowed in them. Says which are now usable."""
+        values = take_rows(values, suspects)
+        values = values if len(self.mean) == len(self.columns) else values.compress(self.columns, axis=1)
+        counts = np.count_nonzero(np.isfinite(values), axis=1)
+        is_usable = counts >= (self.fewest_known if self.fill or self.imputer else len(self.mean))
+        rows, values = suspects[is_usable], take_rows(values, np.flatnonzero(is_usable))
+        if self.imputer is not None and (counts[is_usable] < len(self.mean)).any():
+            seeded = None if positions is None or self.draw_seed is None else positions[rows]
+            mended = self._scaled(self.imputer(values, seeded, self.draw_seed or 0), scaled.dtype)
+        else:
+            mended = np.where(np.isfinite(values), scaled[rows], 0)
+        scaled[rows] = mended if complete_rows(mended).all() else np.nan_to_num(mended)
+        return is_usable
+
     def encode_rows(self, rows: Rows, dtype: DTypeLike) -> Rows:
         """The usable rows, in this standardiser's coordinates."""
         if self._changes_nothing and rows.values.dtype == dtype and rows.values.flags.c_contiguous:
-            return rows.take(complete_rows(rows.values))
+            complete = complete_rows(rows.values)
+            if self.imputer is None or complete.all():
+                return rows.take(complete)
         values, usable = np.empty((len(rows), self.width), dtype), np.zeros(len(rows), bool)
         filled = 0
         for tile in tiles(*rows.values.shape, least=64):
-            index, coordinates = self.encode(rows.values[tile], dtype)
+            index, coordinates = self.encode(rows.values[tile], dtype, rows.positions[tile])
             usable[tile][index] = True
             values[filled : filled + len(coordinates)] = coordinates
             filled += len(coordinates)
@@ -139,6 +176,10 @@ class Standardiser(Sized):
         reduced = sums[usable, :-3]
         return usable, with_residual(reduced, sums[usable, -3]) if self.residual else reduced
 
+    def needs_estimate(self, sums: Array) -> Array:
+        """The rows that `encode_sums` cannot finish, as the imputer needs all their values at once."""
+        return (sums[:, -2] > 0) & (sums[:, -1] >= self.fewest_known) & (self.imputer is not None)
+
     def spread(self, values: Array) -> Array:
         """Values over the kept features (last axis) put back among all features, with NaN between."""
         if len(self.mean) == len(self.columns):
@@ -157,7 +198,7 @@ class Standardiser(Sized):
         """The mean in float32, what that rounding lost (where it matters), and the scale."""
         mean = self.mean.astype(np.float32)
         remainder = (self.mean - mean).astype(np.float32)
-        matters = np.abs(remainder * self.scale).max() > 2e-7
+        matters = np.abs(remainder * self.scale).max() > FLOAT32_STEP
         return mean, remainder if matters else None, self.scale.astype(np.float32)
 
     @cached_property
@@ -172,7 +213,7 @@ class Standardiser(Sized):
 def with_residual(reduced: Array, squared_lengths: Array) -> Array:
     """Append the length that `reduced` lacks, taking what rounding alone leaves as zero."""
     lacking = squared_lengths - np.vecdot(reduced, reduced)
-    return np.column_stack([reduced, np.sqrt(np.where(lacking > 1e-13 * squared_lengths, lacking, 0))])
+    return np.column_stack([reduced, np.sqrt(np.where(lacking > ROUNDING * squared_lengths, lacking, 0))])
 
 
 @dataclass(frozen=True, eq=False)

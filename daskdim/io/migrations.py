@@ -10,7 +10,12 @@ from daskdim.core.rows import State
 
 def _from_format_1(state: State, attrs: Mapping[Any, Any]) -> State:
     state["identity"] = attrs["checksum"]  # which is what followers' outputs recorded
-    state["standardiser"] = state.pop("frame")
+    state["standardiser"] = state.pop("frame") | {
+        "imputer": None,
+        "fewest_known": 1,
+        "offsets": None,
+        "wild_beyond": None,
+    }
     if "partition" in state:
         state["clusters"] = state.pop("partition")["clusters"]
     return state

@@ -7,11 +7,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypedDict
 
+import numpy as np
 import xarray as xr
 
 from daskdim.blocks.source import Source
 from daskdim.core import arguments
+from daskdim.core.rows import Array
 from daskdim.core.spectrum import Scaling
+from daskdim.labelled.groups import By, Grouping
 from daskdim.labelled.layout import Layout
 from daskdim.labelled.samples import Samples
 from daskdim.labelled.variables import Data, Names, select
@@ -21,7 +24,6 @@ from daskdim.survey.route import take_survey
 from daskdim.survey.survey import Survey, SurveyOptions
 
 Trim = Literal["auto"] | float
-By = str | xr.DataArray | None
 FeatureWeights = xr.DataArray | Mapping[Any, Any] | None
 
 _SPECTRAL_NAMES = {"band", "bands", "channel", "channels", "wavelength", "variable", "feature", "features"}
@@ -35,8 +37,9 @@ class FitOptions(TypedDict, total=False):
         variables: The variables to use. By default, every numeric one that has all sample
             dimensions, less CF bounds, flags and grid mappings.
         standardize: Divide each feature by its standard deviation. True by default.
-        missing: What to do about gaps outside the masks: "omit" the sample, "drop" the feature, fill
-            in the "mean", or "raise". The default, "auto", omits or else drops, if that keeps half.
+        missing: What to do about gaps outside the masks: "estimate" them from the sample's other features,
+            "omit" the sample, "drop" the feature, fill in the "mean", or "raise". The default, "auto",
+            estimates, and leaves out only samples and features that are nearly all gaps.
         trim: Keeps outliers out of the fit. The default, "auto", leaves out the few wild rows that would set
             a scale or an axis. A share leaves out that many of the highest scorers, and 0 keeps all rows.
         by: A coordinate's name, such as "time.month", or a DataArray over sample dimensions. Each of its
@@ -68,6 +71,7 @@ class FitInput:
     samples: Samples
     source: Source
     options: SurveyOptions
+    trim: Trim
     facts: dict[str, Any]
 
     @staticmethod
@@ -76,19 +80,45 @@ class FitInput:
         standardize = arguments.flag("standardize", options["standardize"])
         missing = arguments.choice("missing", options["missing"], Missing)
         seed = arguments.count("random_state", options["random_state"], least=0)
+        trim, by = _checked_trim(options["trim"]), options["by"]
+        if isinstance(data, xr.Dataset) and isinstance(name := getattr(by, "name", by), str) and name in data.data_vars:
+            data = data.set_coords(name)  # so that the groups are no feature
         sample_dims, variables, skipped = select(data, dims, options["feature_dims"], options["variables"])
         layout = Layout.of(data, variables, sample_dims)
         samples = layout.match(data, sample_dims)
         _check_shape(samples)
         source = replace(samples.source, weights=sample_weights_of(options["sample_weights"], samples))
-        scaling = Scaling(standardize, feature_weights_of(options["feature_weights"], data, layout), source.rounding)
-        facts = {"dims": sample_dims, "skipped": skipped, "standardize": standardize, "random_state": seed}
-        return FitInput(layout, samples, source, SurveyOptions(scaling, missing, seed, options["progress"]), facts)
+        rounding = source.rounding
+        if by is not None:
+            grouping = Grouping.of(by, data, sample_dims)
+            layout, source = replace(layout, grouping=grouping), _grouped(source, grouping.codes(data, samples.dims))
+            rounding = np.maximum(rounding, np.finfo(source.dtype).eps)  # centred integers are floats
+        scaling = Scaling(standardize, feature_weights_of(options["feature_weights"], data, layout), rounding)
+        facts = {"dims": sample_dims, "skipped": skipped, "standardize": standardize, "trim": trim}
+        facts |= {"by": layout.grouping and layout.grouping.name, "random_state": seed}
+        survey_options = SurveyOptions(scaling, missing, seed, options["progress"], trims_wild=trim != 0)
+        return FitInput(layout, samples, source, survey_options, trim, facts)
 
-    def survey(self, **needs: Any) -> Survey:
-        """The first pass, with the `SurveyOptions` that the method needs."""
+    def survey(self, *, by_share: bool = True, **needs: Any) -> Survey:
+        """The first pass, with the `SurveyOptions` that the method needs.
+
+        Without `by_share`, it leaves out wild rows alone, and any share in `trim` is the caller's to see to.
+        """
         survey = take_survey(self.source, replace(self.options, **needs))
         return replace(survey, report=survey.report | self.facts)
+
+
+def _checked_trim(trim: Any) -> Trim:
+    if isinstance(trim, str):
+        return arguments.choice("trim", trim, Literal["auto"])
+    return 0.0 if trim == 0 else arguments.between("trim", trim, 0, 0.5, or_high=True)
+
+
+def _grouped(source: Source, codes: Array) -> Source:
+    """A sample of no group is masked."""
+    if (codes < 0).any():
+        source = replace(source, weights=(codes >= 0) * (1.0 if source.weights is None else source.weights))
+    return replace(source, groups=codes)
 
 
 def _check_shape(samples: Samples) -> None:

@@ -5,11 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
+
 from daskdim.core.rows import Array
 
-Missing = Literal["auto", "omit", "drop", "mean", "raise"]
+Missing = Literal["auto", "estimate", "omit", "drop", "mean", "raise"]
 
-FEWEST_ROWS = 4
+FEWEST_ROWS = 4  # nnDIM needs a pair of neighbours besides the query, and one row to spare
+LEAST_KNOWN = 0.25  # under "auto", a sample with no more of its features would be mostly estimate
+LEAST_SEEN = 0.1  # and a feature in fewer of the samples takes hundreds of iterations to estimate
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,44 +24,57 @@ class Census:
     complete: int
     seen: Array
 
-    def choose(self, missing: Missing) -> Missing:
-        """The policy that applies: "omit", "drop" or "mean"."""
-        unmasked, whole = int((self.seen > 0).sum()), int((self.seen == self.rows).sum())
-        if self.complete == self.rows:
-            return "mean" if missing == "mean" else "omit"
+    @property
+    def has_gaps(self) -> bool:
+        return self.complete < self.rows
+
+    def choose(self, missing: Missing) -> tuple[Missing, Array]:
+        """The policy that applies ("estimate", "omit", "drop" or "mean"), and the features that it keeps."""
+        unmasked, whole = self.seen > 0, self.seen == self.rows
+        if not self.has_gaps:
+            return missing if missing in ("mean", "estimate") else "omit", unmasked
         choices = (
             f"missing='omit' keeps {self.complete:,} of {self.rows:,} samples, missing='drop' keeps "
-            f"{whole:,} of {unmasked:,} features, and missing='mean' fills the gaps with each feature's mean."
+            f"{whole.sum():,} of {unmasked.sum():,} features, missing='estimate' fills the gaps from each "
+            "sample's other features, and missing='mean' with each feature's mean."
         )
-        if missing == "auto" and 2 * self.complete >= self.rows:
-            return "omit"
-        if missing == "auto" and 2 * whole >= unmasked:
-            return "drop"
-        if missing in ("auto", "raise"):
+        if missing == "raise":
             raise ValueError(f"The data has missing values outside its masks. Choose: {choices}")
-        if (missing == "omit" and self.complete < FEWEST_ROWS) or (missing == "drop" and whole == 0):
+        fewest = min(self.rows, max(FEWEST_ROWS, LEAST_SEEN * self.seen.max() if missing == "auto" else 0))
+        columns = whole if missing == "drop" else unmasked if missing in ("omit", "mean") else self.seen >= fewest
+        if (missing == "omit" and self.complete < FEWEST_ROWS) or not columns.any():
             raise ValueError(f"missing={missing!r} leaves too few usable rows or features: {choices}")
-        return missing
+        if missing == "auto":
+            return "drop" if np.array_equal(columns, whole) else "estimate", columns
+        return missing, columns
 
-    def columns(self, policy: Missing) -> Array:
-        """Which features the policy keeps."""
-        return self.seen == self.rows if policy == "drop" else self.seen > 0
-
-    def report(self, policy: Missing, samples: int) -> dict[str, Any]:
-        used = self.complete if policy == "omit" else self.rows
-        if used < FEWEST_ROWS:
-            raise ValueError(
-                f"Too few usable rows: {used} of {samples:,} samples have values and a positive weight, "
-                f"and a fit needs at least {FEWEST_ROWS}. Check the masks, and that `dims` names the samples."
-            )
-        kept, unmasked = int(self.columns(policy).sum()), int((self.seen > 0).sum())
+    def report(self, policy: Missing, columns: Array, samples: int, used: int, filled: int) -> dict[str, Any]:
+        """Of a fit that `used` so many of all the `samples`, and `filled` so many gaps."""
+        kept, unmasked = int(columns.sum()), int((self.seen > 0).sum())
         return {
             "rows_used": used,
             "rows_masked": samples - self.rows,
             "rows_omitted": self.rows - used,
+            "rows_trimmed": 0,
+            "rows_wild": 0,
             "features_used": kept,
             "features_masked": len(self.seen) - unmasked,
             "features_dropped": unmasked - kept,
-            "values_filled": self.rows * kept - int(self.seen.sum()) if policy == "mean" else 0,
+            "values_filled": filled,
             "missing": policy,
         }
+
+
+def fewest_known(missing: Missing, n_features: int) -> int:
+    """How many of the kept features a sample must have to be used, and to get an answer."""
+    if missing == "auto":
+        return int(LEAST_KNOWN * n_features) + 1
+    return 1 if missing in ("estimate", "mean") else n_features
+
+
+def require_rows(used: int, samples: int) -> None:
+    if used < FEWEST_ROWS:
+        raise ValueError(
+            f"Too few usable rows: {used} of {samples:,} samples have enough values and a positive weight, and a fit "
+            f"needs at least {FEWEST_ROWS}. Check the masks and `missing`, and that `dims` names the samples."
+        )

@@ -4,27 +4,34 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 
 import numpy as np
 
+from daskdim.core.imputers import FactorImputer
 from daskdim.core.rows import Array, Rows, Sized, complete_rows, tiles
-from daskdim.core.spectrum import Scaling
+from daskdim.core.spectrum import EPSILON, Scaling
 from daskdim.core.standardiser import Standardiser
+from daskdim.survey.gaps import Missing
+from daskdim.survey.wild import Tails
+
+HEAVY_TAIL = 8  # wild values give a feature a kurtosis of 10 or more, and a Gaussian has 3
 
 
 @dataclass(frozen=True, eq=False)
 class StripSummary(Sized):
     """The Gram matrix of the standardised samples (or its `product` with a sketch) and their `lengths`.
 
-    `statistics` (3, c) has the values seen, mean and variance of the `features`. `unmasked` and
-    `complete` mark samples. Unless `consistent`, the strips left out different samples, and only the
-    counts hold.
+    For the `features`, `statistics` has the rows that `Statistic` names. Each sample has `counts` values, is
+    `complete` or not, and has no wild value further out than its `wildest`. Unless `consistent`, the strips left
+    out different samples, and only the counts hold.
     """
 
     features: Array
     statistics: Array
-    unmasked: Array
+    counts: Array
     complete: Array
+    wildest: Array
     consistent: bool
     product: Array
     lengths: Array
@@ -35,82 +42,149 @@ class StripSummary(Sized):
         return StripSummary(
             np.concatenate([part.features for part in live]),
             np.concatenate([part.statistics for part in live], axis=1),
-            np.any([part.unmasked for part in live], axis=0),
+            np.sum([part.counts for part in live], axis=0),
             np.all([part.complete for part in live], axis=0),
+            np.max([part.wildest for part in live], axis=0),
             all(part.consistent and np.array_equal(part.complete, live[0].complete) for part in live),
             sum((part.product for part in live[1:]), live[0].product),
             np.sum([part.lengths for part in live], axis=0),
         )
 
 
+class Statistic(IntEnum):
+    """The rows of a strip's statistics. The groups' offsets follow from `OFFSETS` on."""
+
+    SEEN = 0
+    MEAN = 1
+    VARIANCE = 2
+    SPREAD = 3  # the standard deviation without wild values
+    WILDEST = 4  # the largest deviation, if it is wild
+    OFFSETS = 5
+
+
 @dataclass(frozen=True, eq=False)
 class StripReader(Sized):
     """Standardises the features marked in `columns`, over the samples whose `weights` are positive.
 
-    With `fill`, gaps count as the mean. Without, each strip leaves out the samples in which it has gaps.
-    A strip is a `Rows` whose rows are features.
+    A strip is a `Rows` whose rows are features. Under the policy "omit" it leaves out the samples in which it has
+    gaps. Otherwise gaps count as the mean, unless an `imputer`, which takes a feature for a row, estimates them.
+    `members` (n, groups) marks each sample's group.
     """
 
     columns: Array
     weights: Array
     scaling: Scaling
-    fill: bool = False
+    policy: Missing = "omit"
+    imputer: FactorImputer | None = None
+    members: Array | None = None
+    seeks_wild: bool = False
 
     def summarise(self, sketch: Array | None, strip: Rows) -> StripSummary:
         strip, active = strip.take(self.columns[strip.positions]), self.weights > 0
-        seen, unmasked, complete = np.full(len(strip), active.sum()), active, active
+        seen, counts = np.full(len(strip), active.sum()), len(strip) * active
         if not complete_rows(strip.values).all():
             finite = np.isfinite(strip.values) & active
-            seen = np.count_nonzero(finite, axis=1)
-            counts = np.count_nonzero(finite, axis=0)
-            unmasked, complete = counts > 0, counts == np.count_nonzero(seen)
+            seen, counts = np.count_nonzero(finite, axis=1), np.count_nonzero(finite, axis=0)
             strip, seen = strip.take(seen > 0), seen[seen > 0]
-        count = len(active)
-        product = np.zeros((count, count) if sketch is None else sketch.shape)
-        statistics, lengths = np.zeros((3, len(strip))), np.zeros(count)
-        statistics[0] = seen
-        for tile, scaled, moments in self._standardised(strip, active if self.fill else complete):
-            statistics[1:, tile] = moments
+        complete = (counts == len(strip)) & active
+        used = complete if self.policy == "omit" else active
+        product = np.zeros((len(active), len(active)) if sketch is None else sketch.shape)
+        statistics, lengths = np.zeros((self._n_statistics, len(strip))), np.zeros(len(active))
+        for scaled in self._standardised(strip, used, statistics):
             product += scaled.T @ (scaled if sketch is None else scaled @ sketch)
             if sketch is not None:
                 lengths += np.einsum("ij,ij->j", scaled, scaled)
+        statistics[Statistic.SEEN] = seen
         lengths = product.diagonal() if sketch is None else lengths
-        return StripSummary(strip.positions, statistics, unmasked, complete, True, product, lengths)
+        wildest = self._find_wild(strip, used, statistics)
+        return StripSummary(strip.positions, statistics, counts, complete, wildest, True, product, lengths)
 
-    def _standardised(self, strip: Rows, used: Array) -> Iterator[tuple[slice, Array, Array]]:
-        """Tiles of scaled values, zero for unused samples, with their features' means and variances (2, c)."""
+    def combine(self, mixture: Array, strip: Rows) -> Rows:
+        """As the function `combine`, with the gaps and groups treated just as in `summarise`."""
+        strip = strip.take(self.columns[strip.positions])
+        tiled = self._standardised(strip, self.weights > 0, np.zeros((self._n_statistics, len(strip))))
+        return strip.with_values(np.concatenate([mixture[:0], *(scaled @ mixture for scaled in tiled)]))
+
+    @property
+    def _n_statistics(self) -> int:
+        return Statistic.OFFSETS + (0 if self.members is None else self.members.shape[1])
+
+    def _standardised(self, strip: Rows, used: Array, statistics: Array) -> Iterator[Array]:
+        """Tiles of scaled values, which are zero for unused samples. Writes their features' `statistics`."""
         if not used.any():
             return
         weights = np.where(used, self.weights, 0) / self.weights[used].sum()
         # The product wants many features at a time, and the scaling few enough to stay in the cache.
         for tile in tiles(*strip.values.shape, least=2048):
             part = strip.take(tile)
-            scaled, moments = np.empty(part.values.shape), np.empty((2, len(part)))
-            for piece in tiles(len(part), len(used), elements=1 << 15, least=32):
-                values = scaled[piece]
+            scaled = np.empty(part.values.shape)
+            for piece in tiles(len(part), len(used), elements=1 << 16, least=32):
+                values, own = scaled[piece], statistics[:, tile][:, piece]
                 values[...] = part.values[piece]
-                moments[0, piece] = self._centre(values, weights)
-                moments[1, piece] = np.square(values) @ weights
-                values *= self.scaling.take(part.positions[piece]).factors(*moments[:, piece])[:, None]
-            yield tile, scaled, moments
+                self._centre_and_fill(values, weights, own)
+                scaling = self.scaling.take(part.positions[piece])
+                values *= scaling.factors(own[Statistic.MEAN], own[Statistic.VARIANCE])[:, None]
+            yield scaled
 
-    def _centre(self, values: Array, weights: Array) -> Array:
-        """Subtract each feature's mean in place, and return it. A constant feature becomes exactly zero."""
+    def _centre_and_fill(self, values: Array, weights: Array, statistics: Array) -> None:
+        """In place. Marks features with heavy tails by a positive `WILDEST`, for a closer look."""
         unused = np.flatnonzero(weights == 0)
-        if self.fill:
-            known = np.isfinite(values) & (weights > 0)
-            origin = np.where(known, values, -np.inf).max(axis=1)
-            values[...] = np.where(known, values - origin[:, None], 0)
-            shift = values @ weights / (known @ weights)
-            values -= shift[:, None] * known
-            return origin + shift
-        origin = values[:, np.argmax(weights)].copy()
+        values[:, unused] = 0
+        known = None if complete_rows(values).all() else np.isfinite(values) & (weights > 0)
+        self._centre(values, weights, known, statistics)
+        squares = np.square(values)
+        variance = squares @ weights
+        if self.seeks_wild:
+            with np.errstate(over="ignore", invalid="ignore"):
+                statistics[Statistic.WILDEST] = ~(np.square(squares, out=squares) @ weights <= HEAVY_TAIL * variance**2)
+        if known is not None and self.policy == "estimate":
+            variance /= known @ weights
+            if self.imputer is not None:
+                np.copyto(values, self.imputer.expected(values, known), where=~known)
+                self._centre(values, weights, None, statistics)
+                variance = np.maximum(variance, np.square(values) @ weights)  # estimates lack the noise
+        statistics[Statistic.VARIANCE] = variance
+
+    def _centre(self, values: Array, weights: Array, known: Array | None, statistics: Array) -> None:
+        """Take off the means, and add them to the `statistics`. Gaps and a constant feature become exactly zero."""
+        ignored = np.flatnonzero(weights == 0)
+        first = np.argmax(weights) if known is None else np.argmax(known, axis=1)
+        origin = values[np.arange(len(values)), first]
         values -= origin[:, None]
-        values[:, unused] = 0
-        shift = values @ weights
+        _clear(values, ignored, known)
+        shift = values @ weights if known is None else values @ weights / (known @ weights)
         values -= shift[:, None]
-        values[:, unused] = 0
-        return origin + shift
+        _clear(values, ignored, known)
+        statistics[Statistic.MEAN] += origin + shift
+        if self.members is not None:
+            shares, before = self.members * weights[:, None], np.square(values) @ weights
+            totals = shares.sum(axis=0) if known is None else known @ shares
+            offsets = values @ shares / np.where(totals > 0, totals, 1)
+            values -= offsets @ self.members.T
+            _clear(values, ignored, known)
+            values[np.square(values) @ weights < (64 * EPSILON) ** 2 * before] = 0  # constant within each group
+            statistics[Statistic.OFFSETS :] += offsets.T
+
+    def _find_wild(self, strip: Rows, used: Array, statistics: Array) -> Array:
+        """Each sample's largest deviation that is wild for its feature."""
+        wildest, suspects = np.zeros(len(used)), np.flatnonzero(statistics[Statistic.WILDEST])
+        statistics[Statistic.SPREAD] = np.sqrt(statistics[Statistic.VARIANCE])
+        for tile in tiles(len(suspects), len(used)):
+            values = strip.values[suspects[tile]][:, used]
+            tails = Tails.of(values, len(self.columns))
+            deviations = np.abs(np.where(np.isfinite(values), values - tails.centre[:, None], 0))
+            deviations *= deviations > tails.limit[:, None]
+            wildest[used] = np.maximum(wildest[used], deviations.max(axis=0))
+            statistics[Statistic.WILDEST, suspects[tile]] = deviations.max(axis=1)
+            statistics[Statistic.SPREAD, suspects[tile]] = np.sqrt(np.abs(tails.variance))
+        return wildest
+
+
+def _clear(values: Array, ignored: Array, known: Array | None) -> None:
+    if known is None:
+        values[:, ignored] = 0
+    else:
+        np.putmask(values, ~known, 0)
 
 
 def combine(features: Standardiser, mixture: Array, strip: Rows) -> Rows:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
+
 from daskdim.blocks.source import Source
 from daskdim.core.rows import Array
 from daskdim.survey import survey
@@ -24,7 +26,14 @@ def survey_only(first: Survey, keep: Callable[[Array], Array]) -> Survey:
         source = first.source.only(first.sample.positions[keep(first.sample.values)])
     else:
         source = first.source.keeping(keep)
-    again = take_survey(source, first.options)
-    trimmed = first.report.get("rows_trimmed", 0) + first.n_rows - again.n_rows
-    gaps = {key: first.report[key] for key in ("rows_masked", "rows_omitted")}
-    return replace(again, report=first.report | again.report | gaps | {"rows_trimmed": trimmed})
+    again = take_survey(source, replace(first.options, trims_wild=False))
+    features = replace(again.features, wild_beyond=None)
+    if np.array_equal(features.columns, first.features.columns):
+        features = replace(features, wild_beyond=first.features.wild_beyond)
+    if first.features.offsets is not None and features.offsets is not None:  # the source was centred already
+        more = np.zeros_like(first.features.offsets)
+        more[: len(features.offsets)] = np.nan_to_num(features.offsets)
+        features = replace(features, offsets=first.features.offsets + more)
+    counts = {key: first.report[key] for key in ("rows_masked", "rows_omitted", "rows_wild")}
+    counts["rows_trimmed"] = first.report["rows_trimmed"] + first.n_rows - again.n_rows
+    return replace(again, features=features, report=first.report | again.report | counts)

@@ -1,101 +1,206 @@
-"""The survey by blocks of rows: one pass, and another only where gaps change which values count."""
+"""The survey by blocks of rows: one pass, and another only where wild rows or gaps change which values count."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from daskdim.blocks.blocks import Blocks
+from daskdim.blocks.execution import on_one_core
 from daskdim.blocks.source import KEPT_BYTES, Source
+from daskdim.core.imputers import CovarianceImputer, FactorImputer, Imputer, factor_count
+from daskdim.core.moments import GroupedMoments, Moments
 from daskdim.core.rows import Array, Rows, tiles
-from daskdim.core.spectrum import EPSILON, Spectrum, descending_eigh, without_noise
+from daskdim.core.spectrum import EPSILON, Spectrum, leading_eigh, without_noise
 from daskdim.core.standardiser import Standardiser
 from daskdim.survey import survey
-from daskdim.survey.summary import Summariser, Summary
-from daskdim.survey.survey import Survey, SurveyOptions, range_of, reduced_spectrum, sketch_report
+from daskdim.survey.estimation import fit_imputer
+from daskdim.survey.gaps import Missing, fewest_known, require_rows
+from daskdim.survey.groups import Centring, centred, groups_of
+from daskdim.survey.summary import Summariser, Summary, fill_with
+from daskdim.survey.survey import Survey, SurveyOptions, reduced_spectrum, scaled_variances, sketch_report, with_factors
+from daskdim.survey.wild import Tails, find_fence, rows_to_sample
 
 QUICK_ELEMENTS = 1 << 25  # on fewer values, float32 products would save no time that anyone notices
+SPARE_SAMPLES = 8  # on a cluster, blocks send this many samples in all: enough unless 7/8 of the archive is masked
+SMALL_SQUARE = 1000  # below this side, a decomposition gains less from threads than their spinning costs the next pass
 
 
-def survey_tall(source: Source, options: SurveyOptions) -> Survey:
+def survey_tall(source: Source, options: SurveyOptions, tails: Tails | None = None) -> Survey:
+    """`tails` are those of a first look, after which the source was rid of its wild rows."""
     blocks = Blocks.of([source], options.progress)
-    width = int(np.count_nonzero(options.scaling.weights))
-    cross = width <= survey.LARGEST_SQUARE
-    side = width if cross else options.sketch_rank(width)
-    blocks.runner.require_memory(
-        8 * (12 * width * side + source.n_features * min(options.sample_size, source.n_samples)),
-        f"A fit of {source.n_samples:,} samples with {width:,} features",
-        "Select or coarsen the features.",
-    )
-    is_rounded = source.rounding.min() > EPSILON  # integers are exact, and so should their moments be
-    reader = Summariser(
-        options.scaling.weights > 0,
-        options.sample_size,
-        options.seed,
-        cross,
-        with_totals=options.missing == "mean",
-        quick=is_rounded and not options.is_chaotic and source.n_samples * width >= QUICK_ELEMENTS,
-    )
+    reader = _first_reader(source, blocks, options)
     is_reread = source.n_samples > options.sample_size > 0
     summary, blocks = _summarise(blocks, reader, KEPT_BYTES / source.bytes_to_keep if is_reread else 0)
     census = summary.census
-    policy = census.choose(options.missing)
-    report, columns = census.report(policy, source.n_samples), census.columns(policy)
-    if policy != "omit" and census.complete < census.rows:
-        fill = summary.totals[0, columns] / summary.totals[1, columns] if policy == "mean" else None
-        summary, _ = _summarise(blocks, replace(reader, columns=columns, with_totals=False, fill=fill), 0)
-    moments, scaling = summary.moments, options.scaling.take(columns)
+    policy, columns = census.choose(options.missing)
+    require_rows(summary.used, source.n_samples)
+
+    if options.trims_wild and tails is None:
+        sample = summary.sample.values[: rows_to_sample(np.count_nonzero(census.seen))]
+        fence, tails = find_fence(sample, np.flatnonzero(columns), summary.marginals.variance[columns], summary.used)
+        if fence is not None:
+            del blocks  # with the rows that it keeps in memory
+            tamed = survey_tall(source.keeping(fence), options, tails)
+            return tamed.with_trimmed(tamed.report["rows_masked"] - (source.n_samples - census.rows))
+
+    reader = replace(reader, columns=columns, fewest_known=fewest_known(options.missing, int(columns.sum())))
+    offsets, imputer = np.zeros((reader.n_groups, source.n_features)), None
+    if census.has_gaps and policy != "omit":
+        summary, offsets, imputer = _summarise_gaps(blocks, source, reader, summary, policy)
+        require_rows(summary.used, source.n_samples)
+    moments, sample = summary.moments.within, summary.sample.take(slice(options.sample_size))
+    scaling = options.scaling.take(columns)
     features = Standardiser(columns, moments.mean, scaling.factors(moments.mean, moments.variance), policy == "mean")
-    n_varying = scaling.count_varying(moments.mean, moments.variance)
-    if cross:
-        spectrum, report["route"] = Spectrum.of(moments, scaling), "tall"
-        return Survey(
-            source,
-            options,
-            "tall",
-            moments.count,
-            blocks,
-            features,
-            spectrum,
-            summary.sample,
-            features,
-            np.array,
-            n_varying,
-            report,
-            moments,
-        )
+    features = replace(features, fewest_known=reader.fewest_known or 1, imputer=imputer)
+    if options.estimates_gaps and reader.cross and not isinstance(imputer, FactorImputer):
+        fewest_seen = int(census.seen[columns].min())
+        features = replace(features, imputer=CovarianceImputer(moments.mean, moments.covariance, fewest_seen))
+    features = replace(features, wild_beyond=_wild_beyond(tails, moments))
+    if (lookup := groups_of(source)) is not None:
+        last = _offsets(summary.moments, columns)
+        features = replace(features, offsets=offsets + last)
+        blocks, sample = blocks.changed("centre", Centring(lookup, offsets + last)), Centring(lookup, last)(sample)
+        source = centred(source, offsets + last)
 
-    def multiply(sketch: Array) -> Array:
-        return blocks.reduce("sketch", _scatter_times, partial(np.sum, axis=0), features, sketch) / moments.weight
-
-    kept = len(moments.mean)
-    noise = np.random.default_rng(options.seed).standard_normal((kept, options.sketch_rank(kept)))
-    basis, product = range_of(multiply, multiply(noise))
-    eigenvalues, rotation = descending_eigh(basis.T @ product)
-    basis = basis @ rotation
-    rounding = scaling.noise(moments.mean, moments.variance) @ basis**2
-    real = without_noise(eigenvalues, rounding, kept, moments.count) > 0
-    eigenvalues, basis, trace = eigenvalues[real], basis[:, real], float(moments.variance @ features.scale**2)
+    # Where the archive has no gap to estimate, its passes need not look for any.
+    for_passes = replace(features, imputer=features.imputer if imputer else None, offsets=None)
+    for_passes = replace(for_passes, draw_seed=options.seed + 1 if options.draws_gaps else None)
+    parts: dict[str, Any] = {
+        "source": source,
+        "options": options,
+        "n_rows": moments.count,
+        "blocks": blocks,
+        "sample": sample,
+        "n_varying": scaling.count_varying(moments.mean, moments.variance),
+        "variances": scaled_variances(scaling, moments.mean, moments.variance),
+    }
+    report = census.report(policy, columns, source.n_samples, summary.used, summary.gaps)
+    if not reader.cross:
+        return _sketched(parts, for_passes, features, moments, report)
+    decompose = partial(on_one_core, Spectrum.of) if len(moments.mean) < SMALL_SQUARE else Spectrum.of
     return Survey(
-        source,
-        options,
-        "sketch",
-        moments.count,
-        blocks,
-        features.reduced(basis, residual=options.residual),
-        reduced_spectrum(eigenvalues, trace, min(n_varying, moments.count - 1), kept, options.residual),
-        summary.sample,
-        features,
-        partial(np.matmul, basis),
-        n_varying,
-        report | {"route": "sketch"} | sketch_report(eigenvalues, trace),
+        route="tall",
+        standardiser=for_passes,
+        features=features,
+        spectrum=decompose(moments, scaling),
+        lift=np.array,
+        report=report | {"route": "tall"},
+        moments=moments,
+        **parts,
     )
 
 
-def _summarise(blocks: Blocks, reader: Summariser, share_kept: float) -> tuple[Summary, Blocks]:
-    return blocks.reduce_and_keep(share_kept, "moments", Summariser.__call__, partial(Summariser.merge, reader), reader)
+def _first_reader(source: Source, blocks: Blocks, options: SurveyOptions) -> Summariser:
+    width = int(np.count_nonzero(options.scaling.weights))
+    cross = width <= survey.LARGEST_SQUARE
+    n_groups = 1 if source.groups is None else int(source.groups.max()) + 1
+    omits = options.missing in ("omit", "raise")
+    size = max(options.sample_size, rows_to_sample(width) if options.trims_wild or not omits else 0)
+    side = width if cross else options.sketch_rank(width)
+    blocks.runner.require_memory(
+        8 * (12 * width * (side + n_groups) + source.n_features * min(size, source.n_samples)),
+        f"A fit of {source.n_samples:,} samples with {width:,} features" + f" in {n_groups:,} groups" * (n_groups > 1),
+        "Select or coarsen the features.",
+    )
+    is_rounded = source.rounding.min() > EPSILON  # integers are exact, and so should their moments be
+    return Summariser(
+        options.scaling.weights > 0,
+        size,
+        options.seed,
+        cross,
+        quick=is_rounded and not options.is_chaotic and source.n_samples * width >= QUICK_ELEMENTS,
+        fewest_known=None if omits else 1,
+        quota=1.0 if blocks.runner.client is None else min(1.0, SPARE_SAMPLES * size / source.n_samples),
+        groups=groups_of(source),
+        n_groups=n_groups,
+    )
+
+
+def _summarise(blocks: Blocks, reader: Summariser, share_kept: float = 0) -> tuple[Summary, Blocks]:
+    merge = partial(Summariser.merge, replace(reader, fill=reader.fill and np.array, groups=None))  # all it needs
+    summary, blocks = blocks.reduce_and_keep(share_kept, "moments", Summariser.__call__, merge, reader)
+    return (summary, blocks) if reader.has_whole_sample(summary) else _summarise(blocks, replace(reader, quota=1.0))
+
+
+def _summarise_gaps(
+    blocks: Blocks, source: Source, reader: Summariser, summary: Summary, policy: Missing
+) -> tuple[Summary, Array, Imputer | None]:
+    """The summary with the gaps dropped or filled, the groups' offsets that its rows lack, and the imputer."""
+    columns, lookup = reader.columns, groups_of(source)
+    sample, offsets = summary.sample, np.zeros((reader.n_groups, len(columns)))
+    if lookup is not None:  # a fill is right only among centred rows, so start from the sample's means
+        offsets = _sampled_offsets(sample, lookup(sample.positions), summary.marginals.mean, reader.n_groups)
+        blocks, sample = blocks.changed("centre", Centring(lookup, offsets)), Centring(lookup, offsets)(sample)
+    if policy != "estimate":
+        reader = replace(reader, fill=partial(fill_with, summary.marginals.mean[columns]))
+        return _summarise(blocks, reader)[0], offsets, None
+
+    sample = sample.take(slice(rows_to_sample(int(columns.sum()))))
+    sample = sample.with_values(sample.values[:, columns])
+    sample = sample.take(np.count_nonzero(np.isfinite(sample.values), axis=1) >= (reader.fewest_known or 1))
+    require_rows(len(sample), source.n_samples)
+    imputer, lacking = fit_imputer(sample, int(summary.seen[columns].min()), cross=reader.cross)
+    summary = _summarise(blocks, replace(reader, fill=imputer))[0]
+    moments = summary.moments
+    lacking = np.diag(lacking) if lacking.ndim < moments.scatter.ndim else lacking
+    moments = replace(moments, scatter=moments.scatter + moments.weights.sum() * lacking)
+    return replace(summary, moments=moments), offsets, imputer
+
+
+def _sampled_offsets(sample: Rows, groups: Array, mean: Array, n_groups: int) -> Array:
+    known = np.isfinite(sample.values)
+    totals, weights = np.zeros((2, n_groups, len(mean))), sample.weights_or_ones()[:, None]
+    np.add.at(totals[0], groups, np.where(known, sample.values - mean, 0) * weights)
+    np.add.at(totals[1], groups, known * weights)
+    return totals[0] / np.where(totals[1] > 0, totals[1], 1)
+
+
+def _offsets(moments: GroupedMoments, columns: Array) -> Array:
+    offsets = np.zeros((len(moments.weights), len(columns)))
+    offsets[:, columns] = moments.means - moments.within.mean
+    offsets[moments.weights == 0] = np.nan
+    return offsets
+
+
+def _wild_beyond(tails: Tails | None, moments: Moments) -> Array:
+    beyond = np.full(len(moments.mean), np.inf)
+    if tails is not None and len(tails.limit) == len(beyond):
+        np.divide(tails.limit, np.sqrt(moments.variance), out=beyond, where=moments.variance > 0)
+    return beyond
+
+
+def _sketched(
+    parts: dict[str, Any], for_passes: Standardiser, features: Standardiser, moments: Moments, report: dict[str, Any]
+) -> Survey:
+    """The survey in the leading principal axes, from a randomised SVD."""
+    options, width = parts["options"], len(moments.mean)
+
+    def multiply(sketch: Array) -> Array:
+        product = parts["blocks"].reduce("sketch", _scatter_times, partial(np.sum, axis=0), for_passes, sketch)
+        return product / moments.weight
+
+    eigenvalues, basis = leading_eigh(multiply, width, options.sketch_rank(width), options.seed)
+    rounding = options.scaling.take(features.columns).noise(moments.mean, moments.variance) @ basis**2
+    real = without_noise(eigenvalues, rounding, width, moments.count) > 0
+    eigenvalues, basis, trace = eigenvalues[real], basis[:, real], float(moments.variance @ features.scale**2)
+    directions = min(parts["n_varying"], moments.count - 1)
+    spectrum = reduced_spectrum(eigenvalues, trace, directions, width, options.residual)
+    if options.estimates_gaps:
+        leading = basis[:, : factor_count(moments.count, len(eigenvalues))]
+        features = with_factors(features, leading, spectrum.eigenvalues, trace)
+    return Survey(
+        route="sketch",
+        standardiser=for_passes.reduced(basis, residual=options.residual),
+        features=features,
+        spectrum=spectrum,
+        lift=partial(np.matmul, basis),
+        report=report | {"route": "sketch"} | sketch_report(eigenvalues, trace),
+        **parts,
+    )
 
 
 def _scatter_times(standardiser: Standardiser, sketch: Array, rows: Rows) -> Array:

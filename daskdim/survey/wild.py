@@ -1,0 +1,176 @@
+"""Finds wild rows: the few that lie so far beyond all others that they would set a scale or an axis.
+
+Sort a feature's deviations from its median. Wild values stand above a gap that the feature's own tail does not
+explain. In a tail of index xi, the log of the ratio of the j-th largest value to the next is xi / j times an
+exponential variable (Renyi, 1953), and Hill's (1975) estimate of xi comes from the values below the gap. So a heavy
+tail needs a wider gap, and a feature with nothing below, such as a rare binary one, has no wild values.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskdim.core.rows import Array, Sized, tiles
+
+GAP = 8  # some 30 standard deviations of a Gaussian. Rare groups that are nearer are what the methods look for.
+WILD_DEVIATIONS = 30  # the same in standard deviations, where no tail is at hand
+FILL_GAP, FILL_SHARE = 100, 1 / 3  # one repeated value this far out is an undeclared fill, also in many rows
+CERTAIN_GAP = 1e6  # no measurement has a tail that explains this
+ROW_GAP, MAHALANOBIS_GAP = 1.5, 4  # for a row that is out in most features; natural scenes show no such pair
+FEW_SHARE, FEW_ROWS = 0.02, 10  # but never above a tenth of the rows
+FALSE_ALARMS = 1e-3  # the chance that a tail of any index shows such a gap in any feature
+TAIL_ROWS = 100  # for Hill's estimate, which then errs by a tenth
+EFFECT = 0.1  # rows set a scale if they add this share to a variance
+UNSEEN_EFFECT = 0.25  # the same for rows that the sample missed, and so above the error of its variance
+
+
+def most_wild(n_rows: int) -> int:
+    return max(int(FEW_SHARE * n_rows), min(FEW_ROWS, n_rows // 10), 1)
+
+
+def rows_to_sample(n_features: int) -> int:
+    """Enough to hold the tails below 2% of wild rows, in at most 32 MB where there are few enough features."""
+    return int(np.clip((1 << 22) // max(n_features, 1), 512, 8192))
+
+
+@dataclass(frozen=True, eq=False)
+class Tails:
+    """For each of c features: its `centre`, how many of its values are wild, the furthest other value's deviation
+    (`edge`), the `variance` of those others, and the `limit` beyond which a deviation is wild."""
+
+    centre: Array
+    n_wild: Array
+    edge: Array
+    variance: Array
+    limit: Array
+
+    @staticmethod
+    def of(features: Array, n_features: int, thinning: float = 1.0) -> Tails:
+        """From `features` (c, m), with NaN for gaps: m rows of an archive that has `thinning` times as many."""
+        parts = [_tails(features[tile], n_features, thinning) for tile in tiles(*features.shape)]
+        return Tails(*np.concatenate(parts or [np.empty((5, 0))], axis=1))
+
+
+def _tails(features: Array, n_features: int, thinning: float) -> Array:
+    ordered = np.array(features, order="C")
+    ordered[~np.isfinite(ordered)] = np.nan
+    ordered.sort(axis=1)
+    seen, each = np.count_nonzero(~np.isnan(ordered), axis=1), np.arange(len(ordered))
+    centre = ordered[each, np.maximum(seen - 1, 0) // 2].astype(float)
+    signed = np.nan_to_num(ordered - centre[:, None], copy=False)
+    deviations = np.sort(np.abs(signed), axis=1)[:, ::-1]
+
+    count = ordered.shape[1]
+    most, most_filled = most_wild(count), max(1, int(FILL_SHARE * count))
+    above, below = deviations[:, :most_filled], deviations[:, 1 : most_filled + 1]
+    feature, rank = np.nonzero((above / GAP > below) & (below > 0))
+    ratio = np.log(above[feature, rank]) - np.log(below[feature, rank])
+    is_fill = (above[feature, 0] == above[feature, rank]) & (ratio > np.log(FILL_GAP))
+    explained = _explained_gap(deviations, feature, rank + 1, n_features, 1.0)
+    is_wild = ((rank < most) | is_fill) & (ratio > explained)
+    n_wild = np.zeros(len(ordered), int)
+    np.maximum.at(n_wild, feature[is_wild], rank[is_wild] + 1)
+
+    edge = deviations[each, n_wild]
+    with np.errstate(over="ignore", invalid="ignore"):
+        limit = edge * np.exp(np.maximum(_explained_gap(deviations, each, n_wild, n_features, thinning), np.log(GAP)))
+        halfway = np.sqrt(edge) * np.sqrt(deviations[each, n_wild - 1])
+        limit = np.where(n_wild > 0, np.minimum(limit, halfway), np.where(edge > 0, limit, np.inf))
+        if n_wild.any():
+            signed[np.abs(signed) > limit[:, None]] = 0
+        others = np.maximum(seen - n_wild, 1)
+        variance = np.vecdot(signed, signed) / others - (signed.sum(axis=1) / others) ** 2
+    return np.array([centre, n_wild, edge, variance, limit])
+
+
+def _explained_gap(deviations: Array, features: Array, ranks: Array, n_features: int, thinning: float) -> Array:
+    """For each of the `features`, the log of the widest gap above its value at `ranks` that its tail explains."""
+    count = deviations.shape[1]
+    length = int(np.clip(count // 8, 8, TAIL_ROWS))
+    places = ranks[:, None] + np.arange(length + 1)
+    tail = np.where(places < count, deviations[features[:, None], np.minimum(places, count - 1)], 0)
+    size = np.maximum(np.count_nonzero(tail, axis=1) - 1, 0)
+    logs = np.log(np.where(tail > 0, tail, 1))
+    excess = np.where(tail > 0, logs - logs[np.arange(len(tail)), size, None], 0).sum(axis=1)
+    # The excess is a sum of `size` exponentials, which gives this quantile. Ties must not pass for a thin tail.
+    surprise = np.log(n_features * thinning / FALSE_ALARMS) / np.sqrt(np.maximum(ranks, 1))
+    return np.minimum(np.maximum(excess, 1) * np.expm1(surprise / np.maximum(size, 1)), np.log(CERTAIN_GAP))
+
+
+@dataclass(frozen=True, eq=False)
+class Fence(Sized):
+    """Marks the rows whose `features` lie within `limits` of `centre`.
+
+    With a `scale`, the median of their scaled deviations must also be at most 1.
+    """
+
+    features: Array
+    centre: Array
+    limits: Array
+    scale: Array | None = None
+
+    def __call__(self, values: Array) -> Array:
+        inside = np.empty(len(values), bool)
+        for tile in tiles(len(values), len(self.features)):
+            deviations = _deviations(values[tile][:, self.features], self.centre)
+            inside[tile] = ~(np.abs(deviations) > self.limits).any(axis=1)
+            if self.scale is not None:
+                inside[tile] &= 2 * np.count_nonzero(np.abs(deviations) * self.scale > 1, axis=1) <= len(self.scale)
+        return inside
+
+
+def find_fence(sample: Array, features: Array, variance: Array, n_rows: int) -> tuple[Fence | None, Tails]:
+    """What keeps the wild rows out of an archive of `n_rows`, if it has any, and the tails of its `features`.
+
+    `sample` is uniform, and `variance` is that of those features in the whole archive.
+    """
+    sample = sample[:, features]
+    tails = Tails.of(sample.T, len(features), n_rows / len(sample))
+    with np.errstate(over="ignore", invalid="ignore"):
+        added = np.where(np.isfinite(variance), variance - tails.variance, np.inf)
+        is_seen = (tails.n_wild > 0) & (added > EFFECT * tails.variance)
+        # Rows that the sample missed show only in the variance, which says how far out one of them could lie.
+        is_unseen = (added > UNSEEN_EFFECT * tails.variance) & (np.sqrt(np.abs(added) * n_rows) > tails.limit)
+    wild = is_seen | (is_unseen & (len(sample) < n_rows))
+    fence = Fence(np.flatnonzero(wild), tails.centre[wild], tails.limit[wild])
+    scale = _scale_against_whole_rows(sample[fence(sample)] if wild.any() else sample, tails)
+    if scale is not None:
+        return Fence(features, tails.centre, np.where(wild, tails.limit, np.inf), scale), tails
+    return Fence(features[wild], fence.centre, fence.limits) if wild.any() else None, tails
+
+
+def _scale_against_whole_rows(sample: Array, tails: Tails) -> Array | None:
+    """The scale for a `Fence`, if a few rows are far out as a whole, and in a direction that the others avoid.
+
+    A pixel that is saturated in all bands need not be wild in any one of them.
+    """
+    scale = np.divide(1, np.sqrt(np.abs(tails.variance)), out=np.zeros(len(tails.limit)), where=tails.variance > 0)
+    lengths = np.concatenate([_medians(_deviations(sample[t], tails.centre) * scale) for t in tiles(*sample.shape)])
+    order = np.argsort(-lengths)
+    top = lengths[order[: most_wild(len(sample)) + 1]]
+    counts = np.flatnonzero((top[:-1] > ROW_GAP * top[1:]) & (top[1:] > 0)) + 1
+    if len(counts) == 0 or len(sample) < 4 * len(scale):  # with fewer rows, each has an axis to itself
+        return None
+    count, scaled = counts[-1], _deviations(sample[order], tails.centre) * scale
+    scaled -= scaled[count:].mean(axis=0)
+    variances, axes = np.linalg.eigh(scaled[count:].T @ scaled[count:])
+    varying = variances > 1e-10 * variances[-1]  # a rare binary feature is constant among the others
+    distances = np.linalg.norm(scaled @ (axes[:, varying] / np.sqrt(variances[varying])), axis=1)
+    nearest, others = distances[:count].min(), np.sort(distances[count:])[::-1]
+    explained = _explained_gap(others[None], np.array([0]), np.array([0]), 1, 1.0)[0] / np.sqrt(count)
+    is_apart = nearest > max(MAHALANOBIS_GAP * others[len(others) // 500], np.exp(explained) * others[0])
+    is_flat = len(scale) > 2 and not np.ptp(sample[order[:count]], axis=1).any()  # one value in every feature
+    return scale / np.sqrt(top[count - 1] * top[count]) if is_apart or is_flat else None
+
+
+def _deviations(values: Array, centre: Array) -> Array:
+    """With 0 for gaps."""
+    return np.where(np.isfinite(values), values - centre, 0)
+
+
+def _medians(deviations: Array) -> Array:
+    """The size that most of each row's deviations reach."""
+    middle = (deviations.shape[1] - 1) // 2
+    return np.partition(np.abs(deviations), middle, axis=1)[:, middle]
