@@ -52,7 +52,7 @@ def test_winners_hold_the_nearest_rows_whatever_the_order_of_blocks(order, k):
     coordinates = (rows.values - origin) * scale
     squares = ((coordinates[:30, None] - coordinates) ** 2).sum(axis=2) + np.where(np.eye(30, 400), np.inf, 0)
     nearest = np.argsort(squares, axis=1, kind="stable")[:, :k]
-    assert_array_equal(winners.best.targets, nearest)
+    assert_array_equal(winners.best().targets, nearest)
     assert_array_equal(winners.coordinates(slice(10, 30)), coordinates[nearest[10:].ravel()])
 
 

@@ -23,6 +23,7 @@ from daskdim.neighbours.scan import scan_cells
 from daskdim.neighbours.vectors import HEIGHT, LANES
 
 AUDIT_ROWS = 512  # rows of the sample on which recall is measured; the centres never see them
+ROWS_PER_CENTRE = 48  # that k-means is run on; FAISS asks for at least 39
 CHEAP_WORK = 1.5e10  # multiplications that take a fraction of a second, and so are not worth saving
 PAIR_OVERHEAD = 16  # testing a pair of rows costs about as much as multiplying so many more features
 MOST_CELLS = 2048  # the table of the gaps between their centres then takes 16 MB
@@ -42,7 +43,11 @@ class Lists(Sized):
 
 @dataclass(frozen=True, eq=False)
 class Shortlists:
-    """Each query's best rows so far, as descending `keys`: the bits of the squared distance, then the row."""
+    """Each query's `k` best rows so far, as descending `keys`: the bits of the squared distance, then the row.
+
+    Free entries come first. Negative ones pad each list to whole vectors and one more, which for a long list
+    is the complement of the number that are free.
+    """
 
     keys: Array
     k: int
@@ -50,14 +55,15 @@ class Shortlists:
     @staticmethod
     def within(bounds: Array, k: int) -> Shortlists:
         """Empty lists that admit no row beyond the squared distances `bounds`."""
-        keys = np.full((len(bounds), -(-k // LANES) * LANES + 1), -1)  # whole vectors, padded with sentinels
+        keys = np.empty((len(bounds), -(-k // LANES) * LANES + 1), np.int64)
+        keys[:, k:] = ~k
         keys[:, :k] = bounds.astype(np.float32).view(np.int32).astype(np.int64)[:, None] << 32 | NO_ROW
         return Shortlists(keys, k)
 
     @property
     def bounds(self) -> Array:
         """The squared distance that a row must beat."""
-        return _distances_in(self.keys[:, 0])
+        return distances_in(self.keys[:, 0])
 
     @property
     def has_any(self) -> Array:
@@ -66,10 +72,10 @@ class Shortlists:
     def found(self) -> Neighbours:
         keys = self.keys[:, self.k - 1 :: -1]
         targets = keys.astype(np.int32).astype(np.int64)  # NO_ROW becomes -1
-        return Neighbours(np.where(targets < 0, np.float32(np.inf), _distances_in(keys)), targets)
+        return Neighbours(np.where(targets < 0, np.float32(np.inf), distances_in(keys)), targets)
 
 
-def _distances_in(keys: Array) -> Array:
+def distances_in(keys: Array) -> Array:
     return (keys >> 32).astype(np.int32).view(np.float32)
 
 
@@ -91,10 +97,10 @@ class Cells(Sized):
         """A few rounds of k-means on a sample in random order, in float64 so that it is repeatable."""
         count = max(1, min(count, MOST_CELLS, len(sample) // 32))
         shares = np.cumsum(spectrum.eigenvalues) / spectrum.eigenvalues.sum()
-        fewest = max(8, 2 * np.log2(count) - 6)  # more cells can use more axes
+        fewest = max(8, 2 * np.log2(count) - 6)  # more cells can use more axes. These figures were the fastest tried.
         leading = int(np.clip(np.searchsorted(shares, 0.8) + 1, fewest, 48))
         axes = spectrum.axes[:, : min(leading, spectrum.rank)]
-        points = sample[AUDIT_ROWS if len(sample) > 2 * AUDIT_ROWS else 0 :][: 48 * count] @ axes
+        points = sample[AUDIT_ROWS if len(sample) > 2 * AUDIT_ROWS else 0 :][: ROWS_PER_CENTRE * count] @ axes
 
         def assign(centres: Array) -> Array:
             return Cells(np.eye(axes.shape[1]), centres).homes(points)

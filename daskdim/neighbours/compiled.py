@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from daskdim.core.compiling import compiled, inlined
@@ -64,36 +62,38 @@ def merge_lists(distances: Array, targets: Array, more_distances: Array, more_ta
 
 
 @compiled
-def take_in(distances: Array, targets: Array, slots: Array, keys: Array, positions: Array) -> Array:
-    """Merge the shortlists `keys`, of rows at `positions`, into each query's sorted list, in place.
+def take_in(lists: Array, targets: Array, keys: Array, positions: Array) -> Array:
+    """Merge the shortlists `keys`, of rows at `positions`, into the queries' ascending `lists`, in place.
 
-    A row that gets in takes over the entry in `slots` of one that it pushes out. Gives these pairs (row, slot).
+    An entry of those has the bits of a squared distance, then a slot, at which `targets` has the row's position.
+    A row that gets in takes over the slot of one that it pushes out. Gives these pairs (row, slot).
     """
-    k = distances.shape[1]
-    moves, count = np.empty((distances.size, 2), np.uint32), 0
+    k = lists.shape[1]
+    moves, count = np.empty((lists.size, 2), np.uint32), 0
 
-    def candidate(query: int, rank: int) -> tuple[Any, Any]:
-        key = keys[query, k - 1 - rank]
-        return distance_in(key), positions[key & NO_ROW]
+    def beats(key: int, entry: int) -> bool:
+        if key >> 32 != entry >> 32:
+            return key < entry
+        return positions[key & NO_ROW] < targets[entry & NO_ROW]
 
     for query in range(len(keys)):
         new = 0
-        while new < k and keys[query, k - 1 - new] & NO_ROW != NO_ROW:
-            if candidate(query, new) > (distances[query, k - 1 - new], targets[query, k - 1 - new]):
+        while new < k:
+            key, entry = keys[query, k - 1 - new], lists[query, k - 1 - new]
+            if key & NO_ROW == NO_ROW or not beats(key, entry):
                 break
-            moves[count + new, 0], moves[count + new, 1] = keys[query, k - 1 - new] & NO_ROW, slots[query, k - 1 - new]
+            moves[count + new, 0], moves[count + new, 1] = key & NO_ROW, entry & NO_ROW
             new += 1
         old = k - new - 1
         for rank in range(new - 1, -1, -1):  # from the far end, where there is room
-            distance, target = candidate(query, rank)
-            while old >= 0 and (distances[query, old], targets[query, old]) > (distance, target):
-                to = old + rank + 1
-                distances[query, to], targets[query, to] = distances[query, old], targets[query, old]
-                slots[query, to] = slots[query, old]
+            key = keys[query, k - 1 - rank]
+            while old >= 0 and beats(key, lists[query, np.uint64(old)]):
+                lists[query, np.uint64(old + rank + 1)] = lists[query, np.uint64(old)]
                 old -= 1
-            to = old + rank + 1
-            distances[query, to], targets[query, to], slots[query, to] = distance, target, moves[count + rank, 1]
+            lists[query, old + rank + 1] = key >> 32 << 32 | np.int64(moves[count + rank, 1])
         count += new
+    for move in range(count):
+        targets[moves[move, 1]] = positions[moves[move, 0]]
     return moves[:count]
 
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from daskdim.core.compiling import read_only
 from daskdim.core.rows import Array, Rows, Sized, tiles
-from daskdim.neighbours.cells import CellIndex, Cells, Lists, Shortlists
-from daskdim.neighbours.compiled import copy_rows, merge_lists, take_in
+from daskdim.neighbours.cells import CellIndex, Cells, Lists, Shortlists, distances_in
+from daskdim.neighbours.compiled import NO_ROW, copy_rows, merge_lists, take_in
 from daskdim.neighbours.exact import NO_WINDOW, Neighbours, TimeWindow
 
 SHORT_RADIUS = 0.003  # the chance that a probe's radius leaves out one of its neighbours: small beside 1 - recall
@@ -69,7 +69,7 @@ class SampleIndex:
 
 
 class Winners:
-    """Each probe's `best` neighbours so far, whose distances tighten the search of later blocks.
+    """Each probe's nearest rows so far, whose distances tighten the search of later blocks.
 
     If told to `keep` their coordinates, it spares a pass that would fetch them. The threads of one process may
     share it, and the outcome does not depend on the order of the blocks. Its locks keep it from being pickled.
@@ -78,8 +78,9 @@ class Winners:
     def __init__(self, probes: Probes, *, keep: bool) -> None:
         (count, width), k = probes.queries.values.shape, probes.k
         self.probes, self.keep = probes, keep
-        self.best = Neighbours.none(count, k, np.dtype(np.float32))
-        self._slots = np.arange(count * k, dtype=np.uint32).reshape(count, k)  # of each neighbour in `_rows`
+        # As `take_in` has them. A neighbour's slot is its index in both `_targets` and `_rows`.
+        self._lists = np.arange(count * k).reshape(count, k) | int(np.float32(np.inf).view(np.int32)) << 32
+        self._targets = np.full(count * k, -1)
         self._rows = np.zeros((count * k * keep, width), np.float32)
         # Threads that finish their blocks together follow each other through the probes, and do not queue.
         self._sections = [(span, threading.Lock()) for span in tiles(count, k, elements=SECTION_ENTRIES)]
@@ -88,28 +89,29 @@ class Winners:
         """Take in the rows of a block that beat the winners so far."""
         probes = self.probes
         index = CellIndex.of(probes.cells, rows, probes.k, window=probes.window)
-        bounds = np.minimum(probes.bounds, self.best.distances[:, -1])
+        bounds = np.minimum(probes.bounds, distances_in(self._lists[:, -1]))
         found = index.scan(probes.queries, probes.visits, Shortlists.within(bounds, probes.k))
         values, positions, origin, scale = (
             read_only(np.asarray(each))
             for each in (index.rows.values, index.rows.positions, index.cells.origin, index.cells.scale)
         )
         for span, lock in self._sections:
-            lists = self.best.distances[span], self.best.targets[span], self._slots[span]
             with lock:
-                moves = take_in(*lists, found.keys[span], positions)
+                moves = take_in(self._lists[span], self._targets, found.keys[span], positions)
                 if self.keep:
                     copy_rows(values, origin, scale, moves, self._rows)
 
+    def best(self) -> Neighbours:
+        """The neighbours by position."""
+        return Neighbours(distances_in(self._lists), self._targets[self._lists & NO_ROW])
+
     def coordinates(self, queries: slice) -> Array:
         """Those of these probes' neighbours, in the order of `best`."""
-        return self._rows.take(self._slots[queries].ravel(), axis=0)
+        return self._rows.take(self._lists[queries].ravel() & NO_ROW, axis=0)
 
     def rows(self) -> Rows:
         """The kept coordinates, without a copy: in no order, with repeats, and at position -1 where unused."""
-        positions = np.empty(len(self._rows), np.int64)
-        positions[self._slots.ravel()] = self.best.targets.ravel()
-        return Rows(self._rows, positions)
+        return Rows(self._rows, self._targets)
 
 
 def merge_neighbours(parts: Sequence[Neighbours]) -> Neighbours:

@@ -51,17 +51,20 @@ def _list_pairs(steps: Array, count: int, members: Array, base: int, rows: Array
 
 @inlined
 def _insert(keys: Array, query: Any, key: int) -> None:
-    """Merge a key into a descending list that ends in a sentinel, in place of its first."""
-    one, length = np.uint64(1), np.uint64(keys.shape[1] - 1)
-    if length <= SHORT_LIST:
-        for slot in range(length):
+    """Merge a key into a list of `Shortlists`, in place of its first."""
+    one, last = np.uint64(1), np.uint64(keys.shape[1] - 1)
+    if last <= SHORT_LIST:
+        for slot in range(last):
             keys[query, slot] = min(keys[query, slot], max(keys[query, slot + one], key))
         return
-    place = np.uint64(0)
+    # A long list is mostly free, and only its other entries need to be searched and moved.
+    free = max(~keys[query, last] - 1, 0)
+    keys[query, last] = ~free
+    place, length = np.uint64(free), last - np.uint64(free)
     while length > one:
         half = length >> one
         place, length = place + half * np.uint64(keys[query, place + half] > key), length - half
-    for slot in range(place):
+    for slot in range(np.uint64(free), place):
         keys[query, slot] = keys[query, slot + one]
     keys[query, place] = key
 

@@ -101,7 +101,8 @@ def _resolved(search: Search, n_rows: int) -> Search:
 
 
 def fit_cells(survey: Survey, plan: Plan) -> Cells:
-    from daskdim.neighbours.cells import Cells, cell_count  # loads numba
+    from daskdim.neighbours.cells import AUDIT_ROWS, ROWS_PER_CENTRE, Cells, cell_count  # loads numba
 
-    sample = survey.standardiser.encode_rows(survey.sample, float).values
-    return Cells.fit(sample, survey.spectrum, cell_count(survey.n_rows, plan.queries, plan.k))
+    count = cell_count(survey.n_rows, plan.queries, plan.k)
+    sample = survey.sample.take(slice(2 * AUDIT_ROWS + ROWS_PER_CENTRE * count + 1))
+    return Cells.fit(survey.standardiser.encode_rows(sample, float).values, survey.spectrum, count)

@@ -121,7 +121,7 @@ def _search_in_threads(survey: Survey, standardiser: Standardiser, probes: Probe
         winners.search(standardiser.encode_rows(rows, np.float32))
 
     survey.usable.reduce("neighbours", search, lambda _: None, release=winners.keep)
-    return _Found(winners.best, winners if winners.keep else None)
+    return _Found(winners.best(), winners if winners.keep else None)
 
 
 def _search_in_runs(survey: Survey, standardiser: Standardiser, probes: Probes) -> _Found:
@@ -146,7 +146,7 @@ def _search_run(
     for rows in run:
         winners.search(standardiser.encode_rows(rows, np.float32))
         del rows  # before the next are read
-    return winners.best, winners.rows() if keep else None
+    return winners.best(), winners.rows() if keep else None
 
 
 def _add_up(survey: Survey, plan: Plan, queries: Rows, found: _Found, floor: float) -> list[InformationSum]:
