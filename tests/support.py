@@ -46,3 +46,9 @@ class CountedReads:
     @property
     def most(self):
         return max(self.counts.values(), default=0)
+
+
+def sensors(n_rows, n_features=12, seed=0, noise=0.1):
+    """Rows that follow three common factors. The mixing is the same for every seed."""
+    mixing, rng = np.random.default_rng(n_features).normal(size=(3, n_features)), np.random.default_rng([seed, 1])
+    return rng.normal(size=(n_rows, 3)) * [1.5, 1, 0.7] @ mixing + rng.normal(20, noise, (n_rows, n_features))

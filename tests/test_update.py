@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
-from support import clustered, table
+from support import clustered, sensors, table
 
 import daskdim
 
@@ -61,10 +61,46 @@ def test_lazy_and_weighted_batches(rng):
 def test_gaps_are_left_out_and_counted():
     data = DATA.copy()
     data[50], data[60, 2], data[100:110, 4] = np.nan, np.inf, np.nan
-    model, expected = updated(fit(data[:FIRST]), data, [50, 51, 100, 110]), fit(data)
+    model, expected = updated(fit(data[:FIRST], missing="omit"), data, [50, 51, 100, 110]), fit(data, missing="omit")
     assert_same(model, expected)
     for key in ("rows_used", "rows_masked", "rows_omitted"):
         assert model.report[key] == expected.report[key]
+
+
+def test_a_batch_with_gaps_loses_no_row(rng):
+    clear = table(sensors(6000, seed=1))
+    cloudy = clear[500:].where(rng.random((5500, 12)) > 0.2)
+    model = fit(clear[:500]).update(cloudy)
+    assert (model.report["rows_used"], model.report["values_filled"]) == (6000, cloudy.isnull().sum())
+    np.testing.assert_allclose(model.eigenvalues, fit(clear).eigenvalues, rtol=0.15)
+
+
+@pytest.mark.parametrize("wild", [-9999, 1e20, np.finfo(float).max])
+@pytest.mark.parametrize("size", [1, 10, 300])
+def test_a_wild_row_in_a_batch_is_left_out(wild, size):
+    batch = DATA[100 : 100 + size].copy()
+    batch[0, 2] = wild
+    model = fit(DATA[:100]).update(batch)
+    assert_same(model, fit(DATA[: 100 + size].drop_isel(sample=100)))
+    assert model.report["rows_trimmed"] == 1
+
+
+def test_heavy_tails_and_a_new_regime_are_learnt(rng):
+    values = np.column_stack([rng.lognormal(0, 2, 5000), rng.random(5000) < 0.001, rng.normal(size=(5000, 4))])
+    values[4000:, 3] += 200
+    model = fit(table(values[:2000])).update(table(values[2000:4000])).update(table(values[4000:]))
+    assert_same(model, fit(table(values), trim=0))
+
+
+def test_rows_age_along_time_whatever_the_order_of_dimensions(rng):
+    values = rng.normal(size=(5, 80, 3)) + np.arange(80)[:, None] / 10
+    data = xr.DataArray(values, dims=("buoy", "time", "f"))
+    model = data.dim.fit_distance(feature_dims="f")
+    ages = (79 - np.arange(80)) * 5 + (4 - np.arange(5))[:, None]
+    weights = 0.5 ** (400 / 50) + 0.5 ** (ages / 50)
+    for order in (("buoy", "time", "f"), ("f", "time", "buoy")):
+        mean = model.update(data.transpose(*order), half_life=50).mean
+        np.testing.assert_allclose(mean, np.average(values, (0, 1), weights))
 
 
 def test_a_feature_that_was_constant_counts_once_it_varies():

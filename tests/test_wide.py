@@ -37,7 +37,7 @@ def both_routes(monkeypatch, fit):
     return tall, wide
 
 
-@pytest.mark.parametrize("missing", ["auto", "drop", "mean"])
+@pytest.mark.parametrize("missing", ["omit", "drop", "mean"])
 @pytest.mark.parametrize("chunks", [None, {"time": 1}, {"y": 2, "x": 3}])
 @pytest.mark.parametrize("estimator", ["robust", "paper"])
 def test_the_wide_projection_equals_the_tall_one(monkeypatch, missing, chunks, estimator):

@@ -65,26 +65,21 @@ class Grouping:
         """The name of a dimension along the groups, such as "month"."""
         return self.name.rpartition(".")[2]
 
-    def codes(self, data: Data, dims: Sequence[Hashable], known: Array | None = None) -> Array:
-        """Each sample's group, or -1 for none, with one axis for each of `dims`, of length 1 where it is the same.
-
-        A group that is not among the labels, or not marked in `known`, is refused.
-        """
+    def codes(self, data: Data, dims: Sequence[Hashable]) -> Array:
+        """Each sample's group, or -1 for none, with one axis for each of `dims`, of length 1 where it is the same."""
         values = _lookup(data, self.name)
         is_other = values is None or (self.fitted is not None and self.name not in data.coords)
         codes = self._fitted_codes(data) if is_other else self._codes_of(values)
         if not set(codes.dims) <= set(dims):
             raise ValueError(f"The groups of {self.name!r} lie along {codes.dims}, and the samples along {dims}.")
-        array = codes.set_dims(dims).to_numpy()
-        if known is not None and not known.all():
-            self._refuse(self.labels[np.intersect1d(array, np.flatnonzero(~known))])
-        return array
+        return codes.set_dims(dims).to_numpy()
 
     def _codes_of(self, values: xr.DataArray | None) -> xr.Variable:
         assert values is not None
         flat = values.to_numpy().ravel()
         codes = pd.Index(self.labels).get_indexer(flat)
-        self._refuse(pd.unique(flat[(codes < 0) & pd.notna(flat)]))
+        if len(unseen := pd.unique(flat[(codes < 0) & pd.notna(flat)])):
+            raise ValueError(self.refusal(unseen))
         return xr.Variable(values.dims, codes.astype(np.min_scalar_type(-len(self.labels))).reshape(values.shape))
 
     def _fitted_codes(self, data: Data) -> xr.Variable:
@@ -98,12 +93,11 @@ class Grouping:
         except (KeyError, ValueError) as error:
             raise ValueError(advice) from error
 
-    def _refuse(self, unseen: Array) -> None:
-        if len(unseen):
-            raise ValueError(
-                f"The fit saw no sample with {self.name} = {', '.join(map(str, unseen[:5]))}, so it has no mean for "
-                "that group. Fit on data that has it, or leave those samples out."
-            )
+    def refusal(self, unseen: Array) -> str:
+        return (
+            f"The fit saw no sample with {self.name} = {', '.join(map(str, unseen[:5]))}, so it has no mean for "
+            "that group. Fit on data that has it, or leave those samples out."
+        )
 
 
 def _lookup(data: Data, name: str) -> xr.DataArray | None:

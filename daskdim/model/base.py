@@ -83,27 +83,26 @@ class Model(Sized):
 
     def _samples(self, data: Data, counted: Sequence[Hashable] | None = None) -> Samples:
         """The samples of `data`, with this model's features, as the standardiser takes them."""
-        samples, offsets = self._layout.match(data, counted), self._standardiser.offsets
-        if offsets is None:
+        samples = self._layout.match(data, counted)
+        grouping, offsets = self._layout.grouping, self._standardiser.offsets
+        if grouping is None or offsets is None:
             return samples
-        source = replace(samples.source, groups=self._groups(data, samples.dims))
-        return replace(samples, source=centred(source, offsets))
+        masked = np.flatnonzero(np.isnan(offsets[:, 0])).tolist()
+        refusals = {group: grouping.refusal(grouping.labels[[group]]) for group in masked}
+        source = replace(samples.source, groups=grouping.codes(data, samples.dims))
+        return replace(samples, source=centred(source, offsets, refusals))
 
     def _uncentred(self, result: Data, like: Data) -> Data:
         """Rebuilt samples, moved back to the means of their groups in `like`."""
-        offsets = self._standardiser.offsets
-        if offsets is None:
+        grouping, offsets = self._layout.grouping, self._standardiser.offsets
+        if grouping is None or offsets is None:
             return result
         samples = self._layout.match(result)
-        source = centred(replace(samples.source, groups=self._groups(like, samples.dims)), -offsets)
+        source = centred(replace(samples.source, groups=grouping.codes(like, samples.dims)), -offsets)
         width, dtype, count = source.n_features, source.dtype, len(self._standardiser.mean)
         kept = Standardiser(self._standardiser.columns, np.zeros(count), np.ones(count))
         as_they_are = RowMap(kept, kept.spread, dtype, dtype, (width,))
         return self._layout.label_samples("reconstruction", replace(samples, source=source), as_they_are, units=True)
-
-    def _groups(self, data: Data, dims: Sequence[Hashable]) -> Array:
-        assert self._layout.grouping is not None and self._standardiser.offsets is not None
-        return self._layout.grouping.codes(data, dims, np.isfinite(self._standardiser.offsets[:, 0]))
 
     def _say_what_was_left_out(self) -> None:
         """For a verb or a command, whose user may never see the report. Masks go without saying."""

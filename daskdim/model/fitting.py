@@ -85,6 +85,8 @@ class FitInput:
             data = data.set_coords(name)  # so that the groups are no feature
         sample_dims, variables, skipped = select(data, dims, options["feature_dims"], options["variables"])
         layout = Layout.of(data, variables, sample_dims)
+        if not standardize:
+            layout.require_known_scales()
         samples = layout.match(data, sample_dims)
         _check_shape(samples)
         source = replace(samples.source, weights=sample_weights_of(options["sample_weights"], samples))

@@ -7,10 +7,10 @@ import numpy as np
 from daskdim.core.imputers import CovarianceImputer, FactorImputer, Imputer, factor_count
 from daskdim.core.moments import Moments
 from daskdim.core.rows import Array, Rows
-from daskdim.core.spectrum import leading_eigh
+from daskdim.core.spectrum import EPSILON, leading_eigh
 
 MOST_ITERATIONS = 100  # a feature in a tenth of the rows gains a tenth in each
-SETTLED = 0.005  # change of the gaps' variances; sampling moves them more
+SETTLED = 0.002  # of the gaps' own variance or deviation; sampling moves the estimates more
 FACTOR_ITERATIONS = 3  # scattered gaps lose four fifths of their error in each
 MOST_GAPS = 48  # typical of a row with gaps of its own. With more, its solve costs over twenty times its moments.
 WORK = 1e8  # multiplications in one iteration for the gaps' covariances: some 50 ms
@@ -44,10 +44,14 @@ def _fit_covariance(
     values: Array, filled: Array, weights: Array, shares: Array, lacking: Array, count: int
 ) -> tuple[Imputer, Array]:
     for _ in range(MOST_ITERATIONS):
-        moments, before = Moments.of(filled, weights), lacking.diagonal()
+        moments, earlier, uncertainty = Moments.of(filled, weights), filled, lacking.diagonal()
         imputer = CovarianceImputer(moments.mean, moments.covariance + lacking, count)
         filled, lacking = imputer.with_uncertainty(values, shares)
-        if (np.abs(lacking.diagonal() - before) <= SETTLED * before).all():
+        moved = np.abs(weights @ (filled - earlier)) / moments.weight
+        is_settled = np.abs(lacking.diagonal() - uncertainty) <= SETTLED * uncertainty
+        if (
+            is_settled & (moved**2 <= SETTLED**2 * uncertainty + (EPSILON * moments.mean) ** 2) | (uncertainty == 0)
+        ).all():
             break
     return imputer, lacking
 

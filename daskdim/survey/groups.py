@@ -5,7 +5,7 @@ Centring takes off a group's offset from the mean of all rows. So values keep th
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -43,13 +43,18 @@ class Centring(Sized):
         return rows.with_values(rows.values - _table(self.offsets, rows.values.dtype)[self.lookup(rows.positions)])
 
 
-def centred(source: Source, offsets: Array) -> Source:
-    """The source with the `offsets` (groups, features) taken off its arrays, lazily. A sample of no group is NaN."""
+def centred(source: Source, offsets: Array, refusals: Mapping[int, str] | None = None) -> Source:
+    """The source with the `offsets` (groups, features) taken off its arrays, lazily. A sample of no group is NaN.
+
+    Reading a value of a group in `refusals` raises that message. Its masked samples pass.
+    """
     assert source.groups is not None
     tables = np.split(_table(offsets, source.dtype), np.cumsum(source.widths)[:-1], axis=1)
     arrays = []
     for array, table in zip(source.arrays, tables):
-        subtract = _Subtraction(source.groups, table.reshape((len(table), *array.shape[len(source.shape) :])))
+        subtract = _Subtraction(
+            source.groups, table.reshape((len(table), *array.shape[len(source.shape) :])), refusals or {}
+        )
         arrays.append(
             _Centred(array, subtract, tuple(range(len(array.shape)))) if source.is_local else _lazily(array, subtract)
         )
@@ -67,9 +72,13 @@ class _Subtraction(Sized):
 
     codes: Array
     table: Array
+    refusals: Mapping[int, str]
 
     def __call__(self, piece: Array, window: Sequence[slice]) -> Array:
         codes = self.codes[tuple(span if size > 1 else slice(None) for span, size in zip(window, self.codes.shape))]
+        for group, message in self.refusals.items():
+            if np.isfinite(piece[np.broadcast_to(codes == group, piece.shape[: codes.ndim])]).any():
+                raise ValueError(message)
         return piece - self.table[(slice(None), *window[self.codes.ndim :])][codes]
 
 

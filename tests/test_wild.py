@@ -1,0 +1,155 @@
+"""A few wild rows set no scale, axis or cluster, and nothing else is taken for them."""
+
+import numpy as np
+import pytest
+import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from sklearn.decomposition import PCA
+from sklearn.metrics import adjusted_rand_score
+from sklearn.preprocessing import scale
+from support import CountedReads, clustered, sensors, table
+
+import daskdim
+
+pytestmark = pytest.mark.filterwarnings("ignore::daskdim.LeftOutWarning")
+
+
+def pca(data, **options):
+    return data.dim.fit_projection("sample", method="pca", n_components=3, **options)
+
+
+@pytest.mark.parametrize("wild", [-9999, 65535, 9.97e36, np.finfo(float).max])
+@pytest.mark.parametrize("features", [slice(3, 4), slice(None)], ids=["one", "all"])
+@pytest.mark.parametrize(("n_rows", "n_wild"), [(100, 1), (3000, 40), (60_000, 1)])
+def test_the_fit_is_that_of_the_other_rows(wild, features, n_rows, n_wild):
+    values = sensors(n_rows)
+    values[:n_wild, features] = wild
+    model = table(values, (n_rows // 3, 12)).dim.fit_distance("sample")
+    assert model.report["rows_trimmed"] == n_wild and model.report["rows_masked"] == 0
+    scores = model.score(table(values))
+    assert_allclose(scores[n_wild:], table(values[n_wild:]).dim.score("sample", trim=0), rtol=1e-8)
+    assert scores[:n_wild].min() > scores[n_wild:].max()
+
+
+def test_wild_values_of_many_sizes_among_gaps(rng):
+    values = sensors(4000)
+    values[np.arange(8), np.arange(8)] = np.geomspace(1e4, 1e30, 8)
+    values[8:][rng.random((3992, 12)) < 0.1] = np.nan
+    model = pca(table(values))
+    assert model.report["rows_trimmed"] == 8
+    assert_allclose(model.components, pca(table(values[8:])).components, atol=1e-6)
+
+
+def test_an_undeclared_fill_in_a_fifth_of_the_rows():
+    values = sensors(2000)
+    values[:400] = -9999
+    assert_allclose(pca(table(values)).eigenvalues, pca(table(values[400:])).eigenvalues)
+
+
+def test_a_pixel_that_is_saturated_in_all_bands_though_wild_in_none():
+    values = sensors(5000, 30)
+    values[:8] = 45
+    assert pca(table(values)).report["rows_trimmed"] == 8
+
+
+def test_nndim_and_clusters_ignore_wild_rows():
+    values, labels = clustered(2000, 6)
+    clean = table(values[3:]).dim.fit_projection("sample")
+    values[:3, 1] = 1e20
+    assert_allclose(table(values).dim.fit_projection("sample").components, clean.components, atol=1e-9)
+    assert adjusted_rand_score(labels[3:], table(values).dim.cluster("sample", n_clusters=4)[3:]) > 0.99
+
+
+@pytest.mark.parametrize("standardize", [True, False])
+@pytest.mark.parametrize("cells", [slice(7, 8), slice(None)], ids=["one", "all"])
+def test_wide_data(standardize, cells):
+    values = sensors(80, 1500)
+    values[5, cells] = -9999
+    model = pca(table(values, (80, 400)), standardize=standardize)
+    assert (model.report["route"], model.report["rows_trimmed"]) == ("wide", 1)
+    assert_allclose(
+        model.components, pca(table(np.delete(values, 5, 0)), standardize=standardize).components, atol=1e-8
+    )
+
+
+def test_wide_data_with_a_wild_value_in_most_samples_loses_those_features():
+    values = sensors(80, 1500)
+    values[np.arange(50), np.arange(50)] = 1e20
+    model = pca(table(values), standardize=False)
+    assert (model.report["rows_used"], model.report["features_dropped"]) == (80, 50)
+    assert_allclose(model.eigenvalues, pca(table(values[:, 50:]), standardize=False).eigenvalues)
+
+
+TAME = {
+    "cauchy": lambda rng, shape: rng.standard_cauchy(shape),
+    "lognormal": lambda rng, shape: rng.lognormal(0, 2, shape),
+    "student rows": lambda rng, shape: rng.normal(size=shape) / np.sqrt(rng.chisquare(3, (shape[0], 1))),
+    "sparse": lambda rng, shape: rng.exponential(size=shape) * (rng.random(shape) < 0.02),
+    "rare binary": lambda rng, shape: np.eye(*shape) + (rng.random(shape) < 0.001),
+    "rare group": lambda rng, shape: rng.normal(size=shape) + 15 * (np.arange(shape[0]) % 100 == 0)[:, None],
+}
+
+
+@pytest.mark.parametrize("shape", [(500, 6), (40_000, 6)])
+@pytest.mark.parametrize("kind", TAME)
+def test_tails_and_rare_features_are_kept_in_one_reading(rng, kind, shape):
+    values = TAME[kind](rng, shape)
+    reads = CountedReads(values, (shape[0] // 4, 6))
+    assert_allclose(pca(reads.array).eigenvalues, PCA().fit(scale(values)).explained_variance_ * (1 - 1 / shape[0]))
+    assert reads.most == 1
+
+
+def test_quiet_cells_of_a_wide_field_are_not_wild(rng):
+    values = sensors(100, 1500)
+    values[:, :300] = -1.8 + np.maximum(rng.lognormal(-9, 3, (100, 300)) - 1e-4, 0).clip(max=3)
+    assert pca(table(values)).report["rows_trimmed"] == 0
+
+
+@given(st.integers(1, 700), st.integers(0, 10))
+def test_chunks_and_row_order_do_not_matter(chunk, seed):
+    values = sensors(700)
+    values[:5, 2] = 1e6
+    shuffled = table(np.random.default_rng(seed).permutation(values), (max(chunk, 40), 12))
+    assert_allclose(pca(shuffled).eigenvalues, pca(table(values[5:])).eigenvalues)
+
+
+def test_trim_0_keeps_every_row():
+    values = sensors(500)
+    values[0] = 1e4
+    assert_allclose(pca(table(values), trim=0).mean, values.mean(axis=0))
+
+
+@pytest.mark.parametrize("trim", [-0.1, 0.7, "yes", None, True])
+def test_a_bad_trim_is_refused(trim):
+    with pytest.raises((ValueError, TypeError), match="trim"):
+        pca(table(sensors(50)), trim=trim)
+
+
+def test_a_verb_says_once_what_it_left_out(recwarn):
+    values = sensors(500)
+    values[0], values[1], values[2, 1:] = 1e9, np.nan, np.nan
+    data = xr.Dataset({"level": table(values), "site": ("sample", ["a"] * 500), "crs": ((), 0, {"crs_wkt": ""})})
+    with pytest.warns(daskdim.LeftOutWarning) as caught:
+        data.dim.outliers("sample")
+    (warning,) = caught
+    assert "1 sample with wild values; 1 sample with gaps; 1 variable: 'site'" in str(warning.message)
+    assert warning.filename == __file__
+    data.level[3:].where(data.sample[3:] != 9).dim.outliers("sample")
+    assert not recwarn
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1, 1e9])
+def test_a_constant_that_changes_counts_the_same_in_any_unit(unit):
+    values = np.column_stack([np.full(500, 3.0), sensors(500)])
+    units = np.append(unit, np.ones(12))
+    plain, model = (table(values * factors).dim.fit_distance("sample") for factors in (1, units))
+    values[:, 0] *= 1.5
+    assert_allclose(model.score(table(values * units)), plain.score(table(values)))
+    assert model.score(table(values * units)).min() > 100
+
+
+def test_float16_is_as_exact_as_its_values(rng):
+    values = np.column_stack([rng.normal(300, 0.1, 1000), rng.normal(size=(1000, 2))]).astype("f2")
+    assert_allclose(table(values).dim.score("sample"), table(values.astype("f4")).dim.score("sample"), rtol=1e-6)
