@@ -101,6 +101,18 @@ def test_tails_and_rare_features_are_kept_in_one_reading(rng, kind, shape):
     assert reads.most == 1
 
 
+@pytest.mark.parametrize("kind", TAME)
+def test_tails_of_a_wide_field_are_kept(rng, kind):
+    assert pca(table(TAME[kind](rng, (100, 2000)))).report["rows_trimmed"] == 0
+
+
+def test_a_wild_step_of_one_variable_beside_another_in_larger_units():
+    humidity = sensors(30, 1000) / 100
+    humidity[4] = -99
+    data = xr.Dataset({"pressure": table(1000 * sensors(30, 1000)), "humidity": table(humidity)})
+    assert pca(data).report["rows_trimmed"] == 1
+
+
 def test_quiet_cells_of_a_wide_field_are_not_wild(rng):
     values = sensors(100, 1500)
     values[:, :300] = -1.8 + np.maximum(rng.lognormal(-9, 3, (100, 300)) - 1e-4, 0).clip(max=3)

@@ -16,6 +16,7 @@ from daskdim.survey.gaps import Missing
 from daskdim.survey.wild import Tails
 
 HEAVY_TAIL = 8  # wild values give a feature a kurtosis of 10 or more, and a Gaussian has 3
+LIGHT_EDGE = 3  # standard deviations: the largest of a few hundred Gaussian values
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +24,7 @@ class StripSummary(Sized):
     """The Gram matrix of the standardised samples (or its `product` with a sketch) and their `lengths`.
 
     For the `features`, `statistics` has the rows that `Statistic` names. Each sample has `counts` values, is
-    `complete` or not, and has no wild value further out than its `wildest`. Unless `consistent`, the strips left
+    `complete` or not, and has no wild value further out than its `wildest` (variables, n). Unless `consistent`, the strips left
     out different samples, and only the counts hold.
     """
 
@@ -57,7 +58,7 @@ class Statistic(IntEnum):
     SEEN = 0
     MEAN = 1
     VARIANCE = 2
-    SPREAD = 3  # the standard deviation without wild values
+    EDGE = 3  # about the largest deviation that is not wild
     WILDEST = 4  # the largest deviation, if it is wild
     OFFSETS = 5
 
@@ -68,7 +69,8 @@ class StripReader(Sized):
 
     A strip is a `Rows` whose rows are features. Under the policy "omit" it leaves out the samples in which it has
     gaps. Otherwise gaps count as the mean, unless an `imputer`, which takes a feature for a row, estimates them.
-    `members` (n, groups) marks each sample's group.
+    `members` (n, groups) marks each sample's group. With `variable_ends`, the index of the feature after each
+    variable's last, it seeks wild values.
     """
 
     columns: Array
@@ -77,7 +79,7 @@ class StripReader(Sized):
     policy: Missing = "omit"
     imputer: FactorImputer | None = None
     members: Array | None = None
-    seeks_wild: bool = False
+    variable_ends: tuple[int, ...] = ()
 
     def summarise(self, sketch: Array | None, strip: Rows) -> StripSummary:
         strip, active = strip.take(self.columns[strip.positions]), self.weights > 0
@@ -134,7 +136,7 @@ class StripReader(Sized):
         self._centre(values, weights, known, statistics)
         squares = np.square(values)
         variance = squares @ weights
-        if self.seeks_wild:
+        if self.variable_ends:
             with np.errstate(over="ignore", invalid="ignore"):
                 statistics[Statistic.WILDEST] = ~(np.square(squares, out=squares) @ weights <= HEAVY_TAIL * variance**2)
         if known is not None and self.policy == "estimate":
@@ -166,17 +168,21 @@ class StripReader(Sized):
             statistics[Statistic.OFFSETS :] += offsets.T
 
     def _find_wild(self, strip: Rows, used: Array, statistics: Array) -> Array:
-        """Each sample's largest deviation that is wild for its feature."""
-        wildest, suspects = np.zeros(len(used)), np.flatnonzero(statistics[Statistic.WILDEST])
-        statistics[Statistic.SPREAD] = np.sqrt(statistics[Statistic.VARIANCE])
+        """Each sample's largest deviation that is wild for its feature, in the row of the strip's variable."""
+        wildest, suspects = (
+            np.zeros((len(self.variable_ends), len(used))),
+            np.flatnonzero(statistics[Statistic.WILDEST]),
+        )
+        statistics[Statistic.EDGE] = LIGHT_EDGE * np.sqrt(statistics[Statistic.VARIANCE])
         for tile in tiles(len(suspects), len(used)):
             values = strip.values[suspects[tile]][:, used]
-            tails = Tails.of(values, len(self.columns))
+            tails = Tails.of(values, 1)
             deviations = np.abs(np.where(np.isfinite(values), values - tails.centre[:, None], 0))
             deviations *= deviations > tails.limit[:, None]
-            wildest[used] = np.maximum(wildest[used], deviations.max(axis=0))
+            variable = np.searchsorted(self.variable_ends, strip.positions[0], "right")
+            wildest[variable, used] = np.maximum(wildest[variable, used], deviations.max(axis=0))
             statistics[Statistic.WILDEST, suspects[tile]] = deviations.max(axis=1)
-            statistics[Statistic.SPREAD, suspects[tile]] = np.sqrt(np.abs(tails.variance))
+            statistics[Statistic.EDGE, suspects[tile]] = tails.edge
         return wildest
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 
 import numpy as np
 
@@ -20,11 +21,10 @@ from daskdim.survey.gram import Statistic, StripReader, StripSummary, combine, f
 from daskdim.survey.groups import centred
 from daskdim.survey.survey import Survey, SurveyOptions, reduced_spectrum, scaled_variances, sketch_report
 from daskdim.survey.tall import survey_tall
-from daskdim.survey.wild import FILL_SHARE, WILD_DEVIATIONS
+from daskdim.survey.wild import FILL_SHARE, GAP
 
 Read = Callable[[StripReader, Array | None], StripSummary]
 
-USUAL_SPREAD = 0.9  # this quantile of the features' deviations is the field's: ice and deserts lie below it
 FREE_MEAN = 10  # the loading of a factor that stands for a feature's mean, which is ten times the noise, and so free
 
 
@@ -40,7 +40,8 @@ def survey_wide(source: Source, options: SurveyOptions) -> Survey:
 
     first_policy: Missing = "omit" if options.missing in ("omit", "raise") else "estimate"
     reader = StripReader(options.scaling.weights > 0, weights, options.scaling, first_policy, members=members)
-    summary = read(replace(reader, seeks_wild=options.trims_wild), sketch)
+    ends = tuple(accumulate(source.widths)) if options.trims_wild else ()
+    summary = read(replace(reader, variable_ends=ends), sketch)
     seen = np.zeros(source.n_features, int)
     seen[summary.features] = summary.statistics[Statistic.SEEN]
     if 0 < np.count_nonzero(seen) <= survey.WIDE and source.bytes_to_keep <= KEPT_BYTES:  # wide only by its mask
@@ -117,26 +118,33 @@ def _without_features(options: SurveyOptions, unwanted: Array) -> SurveyOptions:
 def _without_wild_values(
     source: Source, options: SurveyOptions, summary: StripSummary, positions: Array
 ) -> Survey | None:
-    """The survey without the samples that have wild values, or without the features where many samples have.
-
-    Among so many features, some quiet one always has a value that is far out for it alone. So a wild value must
-    be far out for the whole field too.
-    """
+    """The survey without the samples that have wild values, or without the features where many samples have."""
     if not summary.wildest.any():
         return None
-    limit = WILD_DEVIATIONS * np.quantile(summary.statistics[Statistic.SPREAD], USUAL_SPREAD)
-    is_wild, options = summary.wildest > limit, replace(options, trims_wild=False)
+    variables = np.searchsorted(np.cumsum(source.widths), summary.features, "right")
+    limits = np.array([_limit_of(summary.statistics[:, variables == index]) for index in range(len(source.widths))])
+    is_wild, options = (summary.wildest > limits[:, None]).any(axis=0), replace(options, trims_wild=False)
     if not is_wild.any():
         return None
     if is_wild.sum() <= FILL_SHARE * np.count_nonzero(summary.counts):
         kept = positions[~is_wild & (summary.counts > 0)]
         return survey_wide(source.only(kept), options).with_trimmed(int(is_wild.sum()))
-    spoilt = summary.features[summary.statistics[Statistic.WILDEST] > limit]
+    spoilt = summary.features[summary.statistics[Statistic.WILDEST] > limits[variables]]
     if len(spoilt) > FILL_SHARE * len(summary.features):
         return None
     tamed = survey_wide(source, _without_features(options, np.isin(np.arange(source.n_features), spoilt)))
     changes = {"features_masked": -len(spoilt), "features_dropped": len(spoilt)}
     return replace(tamed, report=tamed.report | {key: tamed.report[key] + by for key, by in changes.items()})
+
+
+def _limit_of(statistics: Array) -> float:
+    """How far out a wild value of one variable must lie.
+
+    Among so many features, some quiet one always has a value that is far out for it alone. So it must be far
+    beyond the tame values of the whole field too. Where many features are wild, the others have just missed it.
+    """
+    edges, is_wild = statistics[Statistic.EDGE], statistics[Statistic.WILDEST] > 0
+    return GAP * (edges[is_wild] if is_wild.sum() > FILL_SHARE * len(edges) else edges).max(initial=0)
 
 
 def _imputer_across_samples(summary: StripSummary, is_sketch: bool, seed: int) -> FactorImputer:

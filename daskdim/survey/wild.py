@@ -18,7 +18,8 @@ GAP = 8  # some 30 standard deviations of a Gaussian. Rare groups that are neare
 WILD_DEVIATIONS = 30  # the same in standard deviations, where no tail is at hand
 FILL_GAP, FILL_SHARE = 100, 1 / 3  # one repeated value this far out is an undeclared fill, also in many rows
 CERTAIN_GAP = 1e6  # no measurement has a tail that explains this
-ROW_GAP, MAHALANOBIS_GAP = 1.5, 4  # for a row that is out in most features; natural scenes show no such pair
+ROW_GAP = 1.5  # for a row that is out in most features, if it is flat or also beyond the next gap
+MAHALANOBIS_GAP = 30  # garbage among correlated features lies this far out, and a shifted group does not
 FEW_SHARE, FEW_ROWS = 0.02, 10  # but never above a tenth of the rows
 FALSE_ALARMS = 1e-3  # the chance that a tail of any index shows such a gap in any feature
 TAIL_ROWS = 100  # for Hill's estimate, which then errs by a tenth
@@ -142,7 +143,7 @@ def find_fence(sample: Array, features: Array, variance: Array, n_rows: int) -> 
 
 
 def _scale_against_whole_rows(sample: Array, tails: Tails) -> Array | None:
-    """The scale for a `Fence`, if a few rows are far out as a whole, and in a direction that the others avoid.
+    """The scale for a `Fence`, if a few rows are far out as a whole, and flat or in a direction that the others avoid.
 
     A pixel that is saturated in all bands need not be wild in any one of them.
     """
@@ -158,9 +159,7 @@ def _scale_against_whole_rows(sample: Array, tails: Tails) -> Array | None:
     variances, axes = np.linalg.eigh(scaled[count:].T @ scaled[count:])
     varying = variances > 1e-10 * variances[-1]  # a rare binary feature is constant among the others
     distances = np.linalg.norm(scaled @ (axes[:, varying] / np.sqrt(variances[varying])), axis=1)
-    nearest, others = distances[:count].min(), np.sort(distances[count:])[::-1]
-    explained = _explained_gap(others[None], np.array([0]), np.array([0]), 1, 1.0)[0] / np.sqrt(count)
-    is_apart = nearest > max(MAHALANOBIS_GAP * others[len(others) // 500], np.exp(explained) * others[0])
+    is_apart = distances[:count].min() > MAHALANOBIS_GAP * distances[count:].max()
     is_flat = len(scale) > 2 and not np.ptp(sample[order[:count]], axis=1).any()  # one value in every feature
     return scale / np.sqrt(top[count - 1] * top[count]) if is_apart or is_flat else None
 
