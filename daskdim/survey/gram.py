@@ -24,8 +24,8 @@ class StripSummary(Sized):
     """The Gram matrix of the standardised samples (or its `product` with a sketch) and their `lengths`.
 
     For the `features`, `statistics` has the rows that `Statistic` names. Each sample has `counts` values, is
-    `complete` or not, and has no wild value further out than its `wildest` (variables, n). Unless `consistent`, the strips left
-    out different samples, and only the counts hold.
+    `complete` or not, and has no wild value beyond its `wildest` (variables, n). Unless `consistent`, the strips
+    left out different samples, and only the counts hold.
     """
 
     features: Array
