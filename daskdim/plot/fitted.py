@@ -27,13 +27,15 @@ from daskdim.plot.canvas import (
     select_components,
 )
 from daskdim.plot.maps import draw_map, on_grid
+from daskdim.projection.method import solver_of
 from daskdim.projection.model import Projection
+from daskdim.projection.pca import north_errors
 
 
 def spectrum(model: Projection | Distance, *, most: int | None = 50, ax: Axes | None = None) -> Axes:
     """Draw a model's eigenvalues, with the kept components or those up to the order filled in.
 
-    For nnDIM, a line marks the level 1 of Gaussian directions. Structure lies well above it.
+    A line marks a projection's `gaussian_level`, above which lies structure. For PCA, bars give North's errors.
 
     Args:
         model: A projection, or a distance with a quadratic metric.
@@ -47,10 +49,15 @@ def spectrum(model: Projection | Distance, *, most: int | None = 50, ax: Axes | 
     ax.plot(values, "o-", color="C0", markerfacecolor="white", markersize=4, linewidth=1)
     label = f"{count} kept" if isinstance(model, Projection) else f"order {count}"
     ax.plot(values[:count], "o", color="C0", markersize=4, label=label)
-    informative = model.report.get("method") == "nndim"
-    if informative:
-        ax.axhline(1, color="0.4", linestyle="--", linewidth=1, label="Gaussian level")
-    ax.set(xlabel="component", ylabel="information × variance" if informative else "variance", yscale="log")
+    measure = "variance"
+    if isinstance(model, Projection) and not model._is_rotated:
+        measure = solver_of(model.report["method"]).EIGENVALUE
+        if model.report["method"] == "pca":
+            errors = north_errors(values, model.report["rows_used"])
+            ax.vlines(range(len(values)), values - errors, values + errors, color="C0", label="North's error")
+        elif model._surrogates is not None:
+            ax.axhline(model.gaussian_level, color="0.4", linestyle="--", linewidth=1, label="Gaussian level")
+    ax.set(xlabel="component", ylabel=measure, yscale="log")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.legend()
     return ax

@@ -1,18 +1,47 @@
-"""The nnDIM information matrix of a surveyed archive."""
+"""nnDIM from start to finish: the survey, the information matrix and its axes."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 from typing import Any
 
+from daskdim.blocks.execution import Runner, on_one_core
 from daskdim.core.rows import Array
+from daskdim.model.fitting import FitInput
+from daskdim.projection.method import Axes, ProjectionOptions
 from daskdim.projection.nndim.dither import Dither
-from daskdim.projection.nndim.indexed import sum_with_index
-from daskdim.projection.nndim.plan import Plan
-from daskdim.survey.survey import Survey
+from daskdim.projection.nndim.indexed import require_index_memory, sum_with_index
+from daskdim.projection.nndim.information import informative_axes
+from daskdim.projection.nndim.plan import Plan, loading_search, sample_size
+from daskdim.survey.survey import SKETCH_RANK, Survey
+
+EIGENVALUE = "information × variance"
+SEEKS_NEIGHBOURS = True
+LEAST_UNMASKED = 0.1  # before reading, a job is refused only if it would be too large under so wide a mask
 
 
-def estimate_information(survey: Survey, plan: Plan) -> tuple[Array, dict[str, Any]]:
+def take_survey(given: FitInput, options: ProjectionOptions) -> Survey:
+    source = given.source
+    if options.queries == "all" or options.neighbors == "pynndescent":
+        width = min(source.n_features, SKETCH_RANK)
+        require_index_memory(Runner(source.is_local), source.n_samples, width, LEAST_UNMASKED)
+    with loading_search(options.neighbors, source.n_samples):
+        return given.survey(
+            sample_size=sample_size(options.queries), residual=False, rank=options.rank, draws_gaps=True
+        )
+
+
+def find_axes(survey: Survey, options: ProjectionOptions) -> Axes:
+    search, seed = options.neighbors, survey.options.seed
+    plan = Plan.of(survey, options.estimator, options.n_neighbors, options.queries, search, seed, options.window)
+    information, report = _estimate_information(survey, plan)
+    eigenvalues, directions = on_one_core(informative_axes, information, survey.spectrum, survey.n_varying)
+    return Axes(
+        eigenvalues, directions, are_orthonormal=True, are_uncorrelated=False, report=report, information=information
+    )
+
+
+def _estimate_information(survey: Survey, plan: Plan) -> tuple[Array, dict[str, Any]]:
     """The estimate in the survey's coordinates, and a report of how it was made."""
     dither = None
     if plan.estimator == "robust" and survey.moments is not None:
