@@ -18,6 +18,12 @@ MOST_ROWS = 2000
 WIDE = 50  # features
 
 
+def agreement(rows: np.ndarray, labels: np.ndarray) -> float:
+    """The share of each row's 10 nearest neighbours that have its label."""
+    neighbours = NearestNeighbors(n_neighbors=10).fit(rows).kneighbors(return_distance=False)
+    return float((labels[neighbours] == labels[:, None]).mean())
+
+
 def measure(rows: np.ndarray, labels: np.ndarray) -> dict[str, float]:
     count = len(np.unique(labels))
     clusterers = {
@@ -28,8 +34,7 @@ def measure(rows: np.ndarray, labels: np.ndarray) -> dict[str, float]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Graph is not fully connected")  # well separated clusters
         results = {name: adjusted_rand_score(labels, each.fit_predict(rows)) for name, each in clusterers.items()}
-    neighbours = NearestNeighbors(n_neighbors=10).fit(rows).kneighbors(return_distance=False)
-    return results | {"same-label neighbours": float((labels[neighbours] == labels[:, None]).mean())}
+    return results | {"agreement": agreement(rows, labels)}
 
 
 def main() -> None:
@@ -44,10 +49,12 @@ def main() -> None:
     for title, names in (("all", list(widths)), (f"at least {WIDE}", wide)):
         means = results[results.index.isin(names, level="set")].groupby(["components", "projection"]).mean()
         print_table(f"Means over {len(names)} sets: {title} features", means)
-    for width in (FEW, MANY):
-        print_contrast(f"nnDIM against PCA, {width} components", results.loc[width, "nnDIM"], results.loc[width, "PCA"])
-    both = pd.concat([results.loc[FEW, name].add_suffix(f", {name}") for name in ("nnDIM", "PCA")], axis=1)
-    print_table("Each set at 2 components", both.sort_index(axis=1), digits=2)
+    for first, second in (("nnDIM", "PCA"), ("discriminant", "PCA"), ("discriminant", "lpp")):
+        for width in (FEW, MANY):
+            title = f"{first} against {second}, {width} components"
+            print_contrast(title, results.loc[width, first], results.loc[width, second])
+    each = results.loc[FEW].loc[["PCA", "nnDIM", "discriminant"], ["K-means", "agreement"]].unstack("projection")
+    print_table("Each set at 2 components", each.set_axis(each.columns.map(", ".join), axis=1), digits=2)
 
 
 if __name__ == "__main__":
