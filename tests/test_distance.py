@@ -198,9 +198,21 @@ def test_a_threshold_holds_for_a_persistent_time_series(rng):
     assert 0.01 < model.flag(table(steps[300:])).mean() < 0.15
 
 
-def test_a_threshold_on_a_nearly_singular_covariance_warns(rng):
-    with pytest.warns(UserWarning, match="nearly singular"):
-        table(rng.standard_normal((50, 49))).dim.fit_distance("sample", metric="mahalanobis", contamination=0.1)
+@pytest.mark.parametrize("width", [45, 49, 60, 100])
+@pytest.mark.parametrize("job", [daskdim.fit_distance, daskdim.outliers])
+def test_a_threshold_on_a_nearly_singular_covariance_is_refused(rng, job, width):
+    data = table(rng.standard_normal((50, width)))
+    for options in {"metric": "mahalanobis"}, {"order": min(width, 49)}:
+        with pytest.raises(ValueError, match="Mahalanobis"):
+            job(data, "sample", contamination=0.1, **options)
+
+
+def test_fitted_rows_that_all_score_alike_set_no_threshold(rng):
+    data = table(rng.standard_normal((30, 200)))
+    with pytest.raises(ValueError, match="Mahalanobis"):
+        data.dim.outliers("sample", metric="mahalanobis")
+    with pytest.raises(ValueError, match="same score"):
+        data.dim.fit_distance("sample", metric="mahalanobis").with_threshold(data, 0.1)
 
 
 @pytest.mark.parametrize("options", SETTINGS, ids=str)

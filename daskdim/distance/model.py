@@ -4,23 +4,35 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
-from daskdim.blocks.blocks import Blocks
+from daskdim.blocks.source import BLOCK_ELEMENTS, Source
 from daskdim.core import arguments
 from daskdim.core.axis_weights import Order, QuadraticMetric, highest_order
 from daskdim.core.moments import Moments
 from daskdim.core.rows import State
 from daskdim.core.spectrum import Scaling, Spectrum
-from daskdim.core.standardiser import RowMap
-from daskdim.distance.metrics import DistanceOptions, Scorer, scoring
-from daskdim.distance.quadratic import Contributions, Quadratic
-from daskdim.distance.thresholds import highest_scores
+from daskdim.core.standardiser import RowMap, Standardiser
+from daskdim.distance import top
+from daskdim.distance.background import Background
+from daskdim.distance.detector import Detector, DistanceOptions
+from daskdim.distance.features import Contributions, FeatureForm
+from daskdim.distance.metrics import detector_for, scoring
+from daskdim.distance.quadratic import Quadratic
+from daskdim.distance.surroundings import apply_background
+from daskdim.distance.tail import Tail
+from daskdim.distance.thresholds import like_order, order_scores_of_a_sample, tail_of
+from daskdim.distance.watch import Watch
+from daskdim.labelled.samples import Samples
 from daskdim.labelled.variables import Data
 from daskdim.labelled.weights import sample_weights_of
+from daskdim.labelled.windows import Window
 from daskdim.model.base import Model
 from daskdim.survey.updating import add_batch
 
@@ -34,10 +46,14 @@ class Distance(Model):
     """
 
     _metric: DistanceOptions
-    _scorer: Scorer
+    _scorer: Detector
     _scaling: Scaling | None
     _moments: Moments | None
+    _watch: Watch | None = None  # counts only while there is a threshold
+    _window: Window | None = None
+    _background: Background | None = None
     threshold: float | None = None
+    _median_score: float | None = None  # of the rows that set the threshold
 
     @property
     def metric(self) -> str:
@@ -46,7 +62,7 @@ class Distance(Model):
 
     @property
     def order(self) -> int | None:
-        """The order k: 1 for Euclidean, the rank for Mahalanobis, and None for the neighbour scores."""
+        """The main order k: 1 for Euclidean, the rank for Mahalanobis, and None for the neighbour scores."""
         return self._report.get("order")
 
     @property
@@ -56,14 +72,21 @@ class Distance(Model):
 
     @property
     def matrix(self) -> xr.DataArray:
-        """A, such that the score of standardised features x is x'Ax."""
+        """A, such that the main order's score of standardised features x is x'Ax.
+
+        With a background, x is a sample less its ring's mean, and the score is then divided by the ring's spread.
+        """
         matrix = self._quadratic("matrix", tall=True).matrix
         return self._layout.label_square(matrix, self._standardiser.columns, "matrix")
 
+    @property
+    def scale(self) -> Data:
+        """What each centred feature is divided by: its standard deviation, over the root of its weight."""
+        return self._per_feature(1 / self._centring.scale)
+
     def score(self, data: Data) -> xr.DataArray:
         """Each sample's score, or NaN where it has no answer. Lazy on Dask input."""
-        samples = self._samples(data)
-        return samples.map("score", scoring(self._standardiser, self._scorer, samples.source.dtype))
+        return self._scores(self._samples(data), watching=self.threshold is not None)
 
     def flag(self, data: Data) -> xr.DataArray:
         """Whether each sample's score is above the threshold. Lazy on Dask input."""
@@ -75,24 +98,76 @@ class Distance(Model):
             raise ValueError(
                 "This model has no threshold. Fit it with `contamination`, or call with_threshold(data, contamination)."
             )
-        score = self.score(data)
-        if "outlier" in score.dims:
-            raise ValueError("The result needs the name 'outlier'. Rename that dimension of the data.")
-        score = score.drop_vars("outlier", errors="ignore")
-        outlier = score.copy(deep=False, data=score.data > np.float64(self.threshold))
-        return xr.Dataset({"score": score, "outlier": outlier.assign_attrs(threshold=self.threshold)})
+        return self._flagged(self.score(data))
 
-    def contributions(self, data: Data) -> Data:
-        """Each feature's share in each sample's score, in the form of the data. They sum to the score.
+    def contributions(self, data: Data, *, signed: bool = False) -> Data:
+        """Each feature's share in each sample's score, in the form of the data. Their sizes sum to the score.
 
-        A share is in proportion to how far a change of that feature alone could lower the score.
+        A share is in proportion to how far a change of that feature alone could lower the score,
+        at the order that gave it.
+
+        Args:
+            data: Any samples.
+            signed: Make a share negative where the feature is lower than the other features suggest.
         """
-        split = Contributions.of(self._standardiser, self._quadratic("contributions"))
+        self._quadratic("contributions")
         samples = self._samples(data)
-        row_map = RowMap(
-            self._standardiser.reduced(None), split, samples.source.dtype, shape=(len(self._standardiser.columns),)
-        )
-        return self._layout.label_samples("contributions", samples, row_map)
+        source, shares = self._explained(samples, arguments.flag("signed", signed))
+        return self._layout.label_samples("contributions", replace(samples, source=source), shares)
+
+    def top(self, data: Data, n: int = 10, *, progress: bool | None = None) -> pd.DataFrame:
+        """The `n` most unusual places, highest first, from one reading of the data.
+
+        Adjacent samples of one peak, on a grid or in time, make one row. It has the coordinates and the `score`
+        of the peak's highest sample, the number of `samples` in the peak and, under a quadratic metric, the
+        leading features with their signed `contributions`, as `feature_1`, `share_1` and so on.
+        """
+        n, samples = arguments.count("n", n), self._samples(data)
+        source, is_quadratic = samples.source, isinstance(self._scorer, Quadratic)
+        if self._background is None:
+            score: Any = scoring(self._standardiser, self._active, source)
+            shares = self._explained(samples, True)[1] if is_quadratic else None
+        elif source.is_local and source.n_samples * source.n_features > BLOCK_ELEMENTS:
+            return self.top(data.chunk("auto"), n, progress=progress)  # or every sample's residual would be held
+        else:
+            score = itemgetter((slice(None), -1))
+            source, shares = self._explained(samples, True) if is_quadratic else (self._evidence(samples), None)
+        rows, scores, sizes = top.highest_places(samples, source, score, n, progress)
+        columns = {"score": scores, "samples": np.array(sizes, int)}
+        if shares is not None:
+            columns |= top.leading_features(shares(rows.values), self._layout.feature_names())
+        return top.table_of(samples, rows.positions, columns)
+
+    def match(self, data: Data, target: Data) -> xr.DataArray:
+        """How like `target` each sample is: the cosine between the two, once centred, under the model's `matrix`.
+
+        1 is the same signature at any strength, 0 an unrelated one and -1 the opposite. Lazy on Dask input.
+
+        Args:
+            data: Any samples.
+            target: A value for each feature. Its other dimensions, if any, are added to the result.
+        """
+        form = FeatureForm.of(self._quadratic("match"), self._reduction.basis)
+        samples, targets = self._samples(data), self._targets(target)
+        if clash := [dim for dim in targets.dims if dim in samples.dims]:
+            raise ValueError(
+                f"The target and the data both have the dimension {clash[0]!r}. Average the target over it, "
+                f"or rename it for one result each: target.rename({clash[0]}='target')."
+            )
+        shape, centring = targets.source.shape, self._centring
+        values = replace(targets.source, arrays=tuple(map(np.asarray, targets.source.arrays)))
+        values = values.read(tuple(slice(0, size) for size in shape))
+        if lacking := self._layout.feature_names()[centring.columns & ~np.isfinite(values).all(axis=0)].tolist():
+            raise ValueError(
+                f"The target lacks {len(lacking):,} of the model's features, such as {lacking[0]}. "
+                "Fill them in, or fit the model on the features that the target has."
+            )
+        cosines = partial(form.cosines, centring.standardise(values, float), shape)
+        row_map = RowMap(centring, cosines, samples.source.dtype, shape=shape)
+        found = samples.map("match", row_map, {str(dim): np.arange(size) for dim, size in zip(targets.dims, shape)})
+        labels = targets.coords().to_dataset()
+        others = [name for name, coord in labels.variables.items() if not coord.dims or name in samples.data.coords]
+        return found.drop_vars(list(targets.dims)).assign_coords(labels.drop_vars(others).coords)
 
     def update(
         self,
@@ -113,6 +188,7 @@ class Distance(Model):
                 are cut into batches.
             sample_weights: Weights of the batch's samples.
         """
+        self._require_no_background("update")
         self._quadratic("update", tall=True)
         assert self._moments is not None and self._scaling is not None
         forget = arguments.between("forget", forget, 0, 1, or_high=True)
@@ -133,23 +209,26 @@ class Distance(Model):
         """A copy whose threshold the share `contamination` of the samples in `data` lies above.
 
         To flag that share of future samples, pass recent ones that the model was not fitted on.
+        At the automatic order, a model that had no threshold now watches several orders, for one more reading.
         """
         share = arguments.between("contamination", contamination, 0, 1)
-        source = self._samples(data).source
-        scorer = scoring(self._standardiser, self._scorer, source.dtype)
-        tail = highest_scores(Blocks.of([source], progress), scorer, share, source.n_samples)
-        if tail.total == 0:
-            raise ValueError("None of the samples has a score, so they cannot set a threshold.")
-        report = self._report | {"contamination": share, "threshold_from": "given rows"}
-        return replace(self, _report=report, threshold=tail.threshold(share, new_rows=False))
+        samples, model = self._samples(data), self
+        if self._watch is None and self._metric.is_automatic:
+            main = self._quadratic("with_threshold")
+            watch = Watch.around(main, like_order(self._report, main.spectrum), self._report["rows_used"])
+            scores = order_scores_of_a_sample(samples.source, self._standardiser, watch, progress)
+            model = replace(self, _watch=watch.calibrated(scores) if len(scores) else None)
+        tail = tail_of(model._scores(samples, watching=True).data, samples.source, share, progress)
+        return model._with_tail(tail, share, "given rows")
 
     def with_order(self, order: Order = "auto", metric: QuadraticMetric | None = None) -> Distance:
         """The same fit at another order or under another quadratic metric, without a threshold.
 
         No data is read.
         """
+        self._require_no_background("with_order")
         name = self.metric if metric is None else arguments.choice("metric", metric, QuadraticMetric)
-        return self._with_metric(DistanceOptions(name, order).checked(), self._quadratic("with_order").spectrum)  # type: ignore[arg-type]
+        return self._with_metric(DistanceOptions(name, order).checked(), self._quadratic("with_order").spectrum)
 
     def efficiencies(self, orders: Iterable[int] | None = None) -> xr.DataArray:
         """The efficiency at each order: 1 for Mahalanobis, and higher where the scores vary more.
@@ -167,13 +246,121 @@ class Distance(Model):
                 range(1, highest + 1) if highest <= 64 else np.unique(np.geomspace(1, highest, 48).round().astype(int))
             )
         chosen = list(orders)
-        values = [self.with_order(order, name)._report["efficiency"] for order in chosen]
+        values = [Quadratic.of(DistanceOptions(name, order).checked(), spectrum)[1]["efficiency"] for order in chosen]
         return xr.DataArray(values, {"order": chosen}, "order", "efficiency")
 
+    @property
+    def _reach(self) -> dict[str, int]:
+        """How many samples to either side, along which dimensions, can change a sample's result."""
+        return {} if self._window is None else {dim: 2 * half for dim, half in self._window.reaches.items()}
+
+    @property
+    def _active(self) -> Detector | Watch:
+        return self._scorer if self._watch is None or self.threshold is None else self._watch
+
+    @property
+    def _reduction(self) -> Standardiser:
+        """The last step to the scorer's coordinates."""
+        return self._standardiser if self._background is None else self._background.standardiser
+
+    @property
+    def _centring(self) -> Standardiser:
+        """From raw rows to the features that `matrix` acts on."""
+        if self._background is None:
+            return self._standardiser.reduced(None)
+        return replace(self._standardiser, scale=self._standardiser.scale * self._background.standardiser.scale)
+
+    def _scores(self, samples: Samples, *, watching: bool) -> xr.DataArray:
+        scorer = self._watch if watching and self._watch is not None else self._scorer
+        if self._window is None or self._background is None:
+            return samples.map("score", scoring(self._standardiser, scorer, samples.source))
+        reach = self._window.reach(samples)
+        return samples.label(
+            "score", apply_background(samples.source, self._standardiser, self._background, scorer, reach)
+        )
+
+    def _flagged(self, score: xr.DataArray) -> xr.Dataset:
+        if "outlier" in score.dims:
+            raise ValueError("The result needs the name 'outlier'. Rename that dimension of the data.")
+        score = score.drop_vars("outlier", errors="ignore")
+        outlier = score.copy(deep=False, data=score.data > np.float64(self.threshold))
+        return xr.Dataset({"score": score, "outlier": outlier.assign_attrs(threshold=self.threshold)})
+
+    def _evidence(self, samples: Samples) -> Source:
+        """With a background: each sample's standardised residual, the order that gave its score, and the score."""
+        assert self._window is not None and self._background is not None
+        parts = (self._standardiser, self._background, self._active, self._window.reach(samples))
+        return replace(samples.source, arrays=(apply_background(samples.source, *parts, explains=True),))
+
+    def _explained(self, samples: Samples, signed: bool) -> tuple[Source, RowMap]:
+        """Rows for the samples, and the map from such rows to their contributions."""
+        watch = self._active if isinstance(self._active, Watch) else None
+        form = FeatureForm.of(self._quadratic("") if watch is None else watch.quadratic, self._reduction.basis)
+        shares = Contributions(form, watch, self._standardiser.columns, signed)
+        mapping = partial(RowMap, dtype=samples.source.dtype, shape=self._standardiser.columns.shape)
+        if self._background is None:
+            return samples.source, mapping(self._centring, shares)
+        source = self._evidence(samples)
+        return source, mapping(Standardiser.identity(source.n_features), shares.from_evidence)
+
+    def _targets(self, target: Data) -> Samples:
+        try:
+            return self._samples(target)
+        except (TypeError, ValueError) as error:
+            fix = "The target needs every feature of the model, with the data's labels, as data.isel(...) has."
+            raise type(error)(f"{fix} {error}") from error
+
+    def _with_tail(self, tail: Tail, share: float, origin: str) -> Distance:
+        report = self._report | {"contamination": share, "threshold_from": origin}
+        if self._watch is not None:
+            report["orders_watched"] = sorted([report["order"], *self._watch.orders[1:].tolist()])
+        threshold = tail.threshold(share, new_rows=origin != "given rows")
+        return replace(self, _report=report, threshold=threshold, _median_score=tail.median)
+
     def _with_metric(self, metric: DistanceOptions, spectrum: Spectrum) -> Distance:
-        scorer, facts = metric.quadratic(spectrum)
-        report = {key: value for key, value in self._report.items() if key not in ("contamination", "threshold_from")}
-        return replace(self, _report=report | facts, _metric=metric, _scorer=scorer, threshold=None)
+        scorer, facts = Quadratic.of(metric, spectrum)
+        dropped = ("contamination", "threshold_from", "orders_watched")
+        report = {key: value for key, value in self._report.items() if key not in dropped} | facts
+        without: dict[str, Any] = {"threshold": None, "_median_score": None, "_watch": None}
+        return replace(self, _report=report, _metric=metric, _scorer=scorer, **without)
+
+    def _drifted(self, batch: Data, *, forget: float, sample_weights: xr.DataArray | None) -> Distance:
+        """As `update`, but from the baseline in use, at the same orders, and with the threshold.
+
+        A quadratic's mean score does not depend on its spectrum, so the threshold and the watch's scales still hold.
+        """
+        self._require_no_background("half_life")
+        old = self._quadratic("half_life", tall=True)
+        assert self._moments is not None and self._scaling is not None
+        mean, scale = self._standardiser.mean, self._standardiser.scale
+        roots = old.spectrum.axes * np.sqrt(old.spectrum.eigenvalues * self._moments.weight) / scale[:, None]
+        baseline = replace(self._moments, mean=mean, scatter=roots @ roots.T)
+        model = replace(self, _moments=baseline).update(batch, forget=forget, sample_weights=sample_weights)
+        assert model._moments is not None and model._scaling is not None
+        moments, scaling = model._moments, model._scaling
+        if scaling.standardize:
+            varied = scaling.varying(mean, baseline.variance) & scaling.varying(moments.mean, moments.variance)
+            scale = scale * np.sqrt(np.divide(baseline.variance, moments.variance, np.ones(len(scale)), where=varied))
+        spectrum = Spectrum.of(moments, replace(scaling, standardize=False, weights=scale**2))
+        highest = highest_order(spectrum.every_eigenvalue, self.metric)
+        new, facts = Quadratic.of(replace(self._metric, order=min(self._report["order"], highest)), spectrum)
+        growth = float(new.mean_scores / old.mean_scores)  # 1 but for the Euclidean distance, or a change of rank
+        return replace(
+            model,
+            _standardiser=replace(model._standardiser, scale=scale),
+            _report=self._report | model._report | facts,
+            _scorer=new,
+            _watch=self._watch and self._watch.following(new),
+            threshold=self.threshold and self.threshold * growth,
+            _median_score=self._median_score and self._median_score * growth,
+        )
+
+    def _require_no_background(self, wanted: str) -> None:
+        if self._background is not None:
+            raise ValueError(
+                f"`{wanted}` does not apply to a model with a background, which is fitted to each sample's "
+                "surroundings and already follows their level. Fit again, with the data and the options that you want."
+            )
 
     def _quadratic(self, wanted: str, *, tall: bool = False) -> Quadratic:
         if not isinstance(self._scorer, Quadratic):
@@ -181,7 +368,7 @@ class Distance(Model):
                 f"`{wanted}` exists for the quadratic metrics: 'simplicial' with delta=2, 'minimal_variance', "
                 "'mahalanobis' and 'euclidean'. Fit one of those."
             )
-        if tall and self._moments is None:
+        if tall and self._reduction.basis is not None:
             raise ValueError(f"`{wanted}` needs a p x p matrix, and this data is too wide for one. Project it first.")
         return self._scorer
 
@@ -191,23 +378,35 @@ class Distance(Model):
             "scorer": self._scorer.state(),
             "scaling": self._scaling and self._scaling.state(),
             "moments": self._moments and self._moments.state(),
+            "watch": self._watch and self._watch.state(),
+            "window": self._window and self._window.state(),
+            "background": self._background and self._background.state(),
             "threshold": self.threshold,
+            "median_score": self._median_score,
         }
 
     @classmethod
     def _from_state(cls, state: State) -> Distance:
         metric = DistanceOptions.from_state(state["metric"])
+        scorer = detector_for(metric).from_state(state["scorer"])
+        watch, window, background = (state.get(name) for name in ("watch", "window", "background"))
         return cls(
             *cls._shared_parts(state),
             metric,
-            metric.scorer_from_state(state["scorer"]),
+            scorer,
             state["scaling"] and Scaling.from_state(state["scaling"]),
             state["moments"] and Moments.from_state(state["moments"]),
+            watch and Watch.from_state(watch, Spectrum.from_state(state["scorer"]["spectrum"])),
+            window and Window.from_state(window),
+            background and Background.from_state(background),
             state["threshold"],
+            state.get("median_score"),
         )
 
     def _summary(self) -> dict[str, str]:
         facts = {"metric": self.metric + (f", delta {self._metric.delta:g}" if self._metric.delta != 2 else "")}
         if self.order is not None:
             facts["order"] = f"{self.order} of rank {self._report['rank']}"
+        if self._window is not None:
+            facts["background"] = ", ".join(f"{dim}: {width}" for dim, width in self._window.widths.items())
         return facts | super()._summary() | {"threshold": "none" if self.threshold is None else f"{self.threshold:.6g}"}

@@ -8,11 +8,17 @@ from typing import ClassVar
 
 import numpy as np
 
-from daskdim.core.rows import Array, Rows, Sized, State
+from daskdim.core.rows import Array, Rows, Sized, State, tiles
 from daskdim.core.spectrum import Spectrum
+from daskdim.distance.detector import Baseline, DistanceOptions, Facts, RequireMemory
 from daskdim.neighbours.exact import EXACT_ROWS, ExactIndex, Index
 
-RECALL = 0.99
+RECALL = 0.99  # a missed neighbour is replaced by the next nearest, so the scores err far less than 1%
+MOST_NEIGHBORS = 2000  # the papers use 10, and each row's search takes time in proportion
+VALUE_BYTES = 32  # a reference row's value: in the sample and its merge, in float64, and twice in the index
+NEIGHBOUR_BYTES = 48  # a neighbour's distance and index, and the copies that sorting them takes
+SEARCHED_AT_ONCE = 1 << 20  # neighbours, so that memory does not grow with their number for each row
+CELL_ROWS = 1 << 16  # the rows that place the cells' centres: some 60 for each cell of the largest default index
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +42,41 @@ class NeighbourScore(Sized):
     tile_elements: ClassVar[int] = 1 << 21
 
     @staticmethod
-    def fit(sample: Array, spectrum: Spectrum, k: int) -> tuple[NeighbourScore, float]:
+    def plan(options: DistanceOptions, n_rows: int, width: int, require_memory: RequireMemory) -> int:
+        rows = min(n_rows, options.max_reference)
+        k = min(options.n_neighbors, rows - 1)
+        if k > MOST_NEIGHBORS:
+            raise ValueError(
+                f"n_neighbors={options.n_neighbors:,} among {rows:,} rows means {rows * k:,} pairs, and several GB of "
+                f"memory or hours of sorting. At most {MOST_NEIGHBORS:,} neighbours are allowed. To look further "
+                "around each row, lower `max_reference`."
+            )
+        require_memory(
+            rows * (VALUE_BYTES * width + NEIGHBOUR_BYTES * k),
+            f"metric={options.name!r} with {k:,} neighbours among {rows:,} rows of {width:,} features",
+            "Lower `max_reference` or `n_neighbors`, or project the data first.",
+        )
+        return options.max_reference
+
+    @staticmethod
+    def fit(options: DistanceOptions, baseline: Baseline) -> tuple[NeighbourScore, Facts]:
+        sample = baseline.sample.values
+        k = min(options.n_neighbors, len(sample) - 1)
+        model, recall = NeighbourScore.of(sample, baseline.spectrum, k)
+        if options.name == "slof":
+            parts = [sample[tile] for tile in tiles(len(sample), 1, elements=1 << 13)]
+            radii = np.concatenate(baseline.parallel_map(model.distances, parts))
+            model = model.relative_to(radii, baseline.spectrum.trace)
+        return model, {
+            "metric": options.name,
+            "n_neighbors": k,
+            "reference_rows": len(sample),
+            "neighbors": "exact" if model.centres is None else "cells",
+            "recall": recall,
+        }
+
+    @staticmethod
+    def of(sample: Array, spectrum: Spectrum, k: int) -> tuple[NeighbourScore, float]:
         """The "knn" score of a uniform sample in random order, and the recall of its search."""
         unit = spectrum.unit
         if len(sample) <= EXACT_ROWS:
@@ -44,7 +84,7 @@ class NeighbourScore(Sized):
         from daskdim.neighbours.cells import CellIndex, Cells, cell_count
 
         rows = Rows(np.divide(sample, unit, out=np.empty(sample.shape, np.float32)), np.arange(len(sample)))
-        cells = Cells.fit(sample[: 1 << 16] / unit, spectrum, cell_count(len(sample), len(sample), k))
+        cells = Cells.fit(sample[:CELL_ROWS] / unit, spectrum, cell_count(len(sample), len(sample), k))
         index, recall = CellIndex.of(cells, rows, k + 1).calibrated(rows, k, k, RECALL, len(rows))
         model = NeighbourScore(rows.values, unit, k, cells.axes, cells.centres, index.cells.reach)
         vars(model)["_index"] = index
@@ -86,6 +126,10 @@ class NeighbourScore(Sized):
         return model
 
     def __call__(self, coordinates: Array) -> Array:
+        parts = tiles(len(coordinates), self.k, elements=SEARCHED_AT_ONCE)
+        return np.concatenate([self._scores(coordinates[part]) for part in parts])
+
+    def _scores(self, coordinates: Array) -> Array:
         distances, targets = self._search(coordinates)
         if self.radii is None or self.typical is None:
             return distances.sum(axis=1)

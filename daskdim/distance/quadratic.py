@@ -1,4 +1,4 @@
-"""Scores under a quadratic distance, and each feature's share in them."""
+"""Scores under a quadratic distance."""
 
 from __future__ import annotations
 
@@ -8,28 +8,67 @@ from typing import ClassVar
 
 import numpy as np
 
+from daskdim.core.axis_weights import efficiency, metric_weights, resolve_order
+from daskdim.core.quadratic import QuadraticForm
 from daskdim.core.rows import TILE_ELEMENTS, Array, Sized, State
 from daskdim.core.spectrum import Spectrum
-from daskdim.core.standardiser import Standardiser
+from daskdim.distance.detector import Baseline, DistanceOptions, Facts, RequireMemory
 
-PANEL = 128
+# float32 errs by 1e-7 of a row's length along every axis. With weights this uneven, a score keeps four digits.
+MILD_WEIGHTS = 1e6
+FLOAT32_VARIANCES = (1e-20, 1e20)  # between these, float32 holds the squares with room to spare
 
 
 @dataclass(frozen=True, eq=False)
 class Quadratic(Sized):
-    """The sum of `weights` times the squared coordinates along the spectrum's axes."""
+    """The sum of `weights` (d) times the squared coordinates along the spectrum's axes.
+
+    With weights (d, k) it gives k scores for each row, which share the rotation.
+    """
 
     spectrum: Spectrum
     weights: Array
 
     tile_elements: ClassVar[int] = TILE_ELEMENTS
 
+    @staticmethod
+    def plan(options: DistanceOptions, n_rows: int, width: int, require_memory: RequireMemory) -> int:
+        return 0
+
+    @staticmethod
+    def fit(options: DistanceOptions, baseline: Baseline) -> tuple[Quadratic, Facts]:
+        return Quadratic.of(options, baseline.spectrum)
+
+    @staticmethod
+    def of(options: DistanceOptions, spectrum: Spectrum) -> tuple[Quadratic, Facts]:
+        eigenvalues, order = spectrum.every_eigenvalue, options.order
+        if order == "auto" and options.name == "simplicial":  # a randomised SVD resolves only so many directions
+            order = min(resolve_order(eigenvalues, options.name, order), spectrum.rank)
+        weights = metric_weights(eigenvalues, options.name, order)
+        facts = {
+            "metric": options.name,
+            "order": weights.order,
+            "delta": options.delta,
+            "rank": int(np.count_nonzero(eigenvalues)),
+            "efficiency": efficiency(eigenvalues, weights.values),
+            "bound_active": weights.bounded,
+        }
+        # On wide data of full rank, the residual's weight belongs to no direction, and is never used.
+        return Quadratic(spectrum, np.resize(weights.values, len(spectrum.eigenvalues))), facts
+
     def __call__(self, coordinates: Array) -> Array:
-        scores = np.zeros(len(coordinates), coordinates.dtype)
-        for panel in self._float32_panels if coordinates.dtype == np.float32 else self._panels:
-            turned = coordinates[:, -len(panel) :] @ panel
-            scores += np.square(turned, out=turned) @ np.ones(panel.shape[1], turned.dtype)
-        return np.fmin(scores, np.inf)  # only an overflow gives NaN
+        if self.weights.ndim == 1:
+            return self._form(coordinates)
+        axes, weights = self._in_float32 if coordinates.dtype == np.float32 else (self.spectrum.axes, self.weights)
+        turned = coordinates @ axes
+        scores = weights.T @ np.square(turned, out=turned).T  # so that each order's scores are contiguous
+        return np.fmin(scores, np.inf, out=scores).T  # only an overflow gives NaN
+
+    def precision(self, dtype: np.dtype) -> np.dtype:
+        """float32 for float32 rows, unless its rounding along the major axes would show in the score."""
+        eigenvalues, (low, high) = self.spectrum.eigenvalues, FLOAT32_VARIANCES
+        mild = np.all(self.weights.max(axis=0) * eigenvalues.sum() < MILD_WEIGHTS * self.mean_scores)
+        return dtype if mild and low < eigenvalues[0] < high else np.dtype(float)
 
     def state(self) -> State:
         return {"spectrum": self.spectrum.state(), "weights": self.weights}
@@ -38,65 +77,20 @@ class Quadratic(Sized):
     def from_state(state: State) -> Quadratic:
         return Quadratic(Spectrum.from_state(state["spectrum"]), state["weights"])
 
-    def precision(self, dtype: np.dtype) -> np.dtype:
-        """float32 for float32 rows, unless its rounding along the major axes would show in the score."""
-        eigenvalues = self.spectrum.eigenvalues
-        mild = self.weights.max() * eigenvalues.sum() < 1e5 * (self.weights @ eigenvalues)
-        return dtype if mild and 1e-20 < eigenvalues[0] < 1e20 else np.dtype(float)
-
     @cached_property
-    def root(self) -> Array:
-        """R with score = |x R|^2, so that no score is negative."""
-        return self.spectrum.axes * np.sqrt(self.weights)
+    def mean_scores(self) -> Array:
+        """Of the fitted rows."""
+        eigenvalues = self.spectrum.every_eigenvalue
+        return eigenvalues @ self.weights.take(np.arange(len(eigenvalues)), axis=0, mode="clip")
 
-    @cached_property
-    def _panels(self) -> list[Array]:
-        """The columns of a root, in groups. A large one is made triangular, so that later groups need fewer rows."""
-        if len(self.root) <= 2 * PANEL:
-            return [self.root]
-        lower = np.transpose(np.linalg.qr(self.root.T, mode="r"))
-        return [lower[start:, start : start + PANEL].copy() for start in range(0, len(lower), PANEL)]
-
-    @cached_property
-    def _float32_panels(self) -> list[Array]:
-        return [panel.astype(np.float32) for panel in self._panels]
-
-    @cached_property
+    @property
     def matrix(self) -> Array:
-        return self.root @ self.root.T
+        return self._form.root @ self._form.root.T
 
+    @cached_property
+    def _form(self) -> QuadraticForm:
+        return QuadraticForm(self.spectrum.axes, self.weights)
 
-@dataclass(frozen=True, eq=False)
-class Contributions(Sized):
-    """Shares of x'Ax in proportion to (Ax)_j^2 / A_jj: how far correcting feature j alone could lower it.
-
-    A fault in one feature always gives that feature the largest share, by the Cauchy-Schwarz inequality.
-    Among correlated features, neither x_j (Ax)_j nor the squares of sqrt(A) x do.
-    """
-
-    standardiser: Standardiser
-    quadratic: Quadratic
-    inverse_diagonal: Array
-
-    @staticmethod
-    def of(standardiser: Standardiser, quadratic: Quadratic) -> Contributions:
-        weights = quadratic.weights
-        if standardiser.basis is None:
-            diagonal = quadratic.matrix.diagonal()
-        else:
-            diagonal = weights[-1] + np.einsum(
-                "ji,ji,i->j", standardiser.basis, standardiser.basis, weights[:-1] - weights[-1]
-            )
-        scored = diagonal > 1e-20 * diagonal.max()  # the Mahalanobis distance ignores a constant feature
-        return Contributions(standardiser, quadratic, np.divide(1, diagonal, out=np.zeros(len(diagonal)), where=scored))
-
-    def __call__(self, scaled: Array) -> Array:
-        """From standardised features."""
-        basis, weights = self.standardiser.basis, self.quadratic.weights
-        if basis is None:
-            slopes = scaled @ self.quadratic.matrix
-        else:
-            slopes = (scaled @ basis * (weights[:-1] - weights[-1])) @ basis.T + weights[-1] * scaled
-        gains = slopes**2 * self.inverse_diagonal
-        scores, totals = np.maximum(np.vecdot(scaled, slopes), 0), gains.sum(axis=1)
-        return self.standardiser.spread(gains * (scores / np.where(totals > 0, totals, 1))[:, None])
+    @cached_property
+    def _in_float32(self) -> tuple[Array, Array]:
+        return self.spectrum.axes.astype(np.float32), self.weights.astype(np.float32)

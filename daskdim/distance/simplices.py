@@ -15,8 +15,11 @@ from typing import ClassVar
 import numpy as np
 
 from daskdim.core.rows import Array, Rows, Sized, State, tiles
+from daskdim.distance.detector import Baseline, DistanceOptions, Facts, RequireMemory
+from daskdim.distance.quadratic import Quadratic
 
-CALIBRATION_ROWS = 4096  # their mean score is made 1
+VERTEX_ROWS = 32_768  # the sample from which simplices take their vertices: about as many as the default ones have
+CALIBRATION_ROWS = 4096  # their mean score is made 1, which sets the scale to about 2%
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +106,28 @@ class Simplices(Sized):
     tile_elements: ClassVar[int] = 1 << 15
 
     @staticmethod
-    def fit(sample: Rows, order: int, delta: float, count: int, seed: int, steps: Array) -> Simplices:
+    def plan(options: DistanceOptions, n_rows: int, width: int, require_memory: RequireMemory) -> int:
+        order = 1 if options.order == "auto" else options.order
+        require_memory(
+            20 * options.n_simplices * (order + 2) * (width + 3),  # in float64 twice, and in float32
+            f"Holding {options.n_simplices:,} simplices of order {order} in {width:,} dimensions",
+            "Lower `order` or `n_simplices`.",
+        )
+        return VERTEX_ROWS
+
+    @staticmethod
+    def fit(options: DistanceOptions, baseline: Baseline) -> tuple[Simplices, Facts]:
+        spectrum, sample = baseline.spectrum, baseline.sample
+        quadratic, facts = Quadratic.of(options, spectrum)
+        order, rank = facts["order"], spectrum.rank
+        Simplices.plan(replace(options, order=order), *sample.values.shape, baseline.require_memory)
+        steps = spectrum.axes[:, :rank] / np.sqrt(quadratic.weights[:rank])
+        model = Simplices.of(sample, order, options.delta, options.n_simplices, baseline.seed, steps)
+        kept = {key: facts[key] for key in ("metric", "order", "delta", "rank")}
+        return model, kept | {"n_simplices": len(model.subsets)}
+
+    @staticmethod
+    def of(sample: Rows, order: int, delta: float, count: int, seed: int, steps: Array) -> Simplices:
         """From a uniform sample. `steps` (p, p) are directions along which P bends about equally."""
         from scipy.optimize import minimize
 

@@ -1,0 +1,129 @@
+"""Scores each sample against the centre and the spread of a ring of samples around it.
+
+The ring's mean is taken from the sample, the residual is scored, and the score is divided by the mean score in
+the ring, as in a radar's constant-false-alarm detector. So a result depends on samples up to two rings away.
+The constants were chosen on the scenes in docs/evidence-distances.md.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from daskdim.core.rows import Array, Sized, State, tiles
+from daskdim.core.standardiser import RowMap, Standardiser
+from daskdim.core.windows import ring_sums
+
+LOOKOUT_AXES = 16  # principal axes that say how unusual a neighbour is; six gave the same maps as all
+USUAL = 0.75  # neighbours beyond this quantile weigh less in a centre, so that a target does not hide its like
+CAP = 0.97  # a neighbour adds at most this quantile of the scores to a spread
+FLOOR = 0.02  # of the median score is added to each spread, or rounding would be flagged where all is flat
+
+Window = tuple[slice, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Residuals:
+    """Samples less their rings' means, as `values` (*grid, features), with NaN for unusable ones.
+
+    `pull` is about a sample's share in the centres around it. One that is `alone` has an empty ring.
+    The grid starts at `origin`.
+    """
+
+    values: Array
+    pull: Array
+    alone: Array
+    origin: tuple[int, ...]
+
+    @property
+    def rows(self) -> Array:
+        return self.values.reshape(-1, self.values.shape[-1])
+
+    def local(self, window: Window) -> Window:
+        """A window of the whole grid as one of this part."""
+        return tuple(slice(span.start - first, span.stop - first) for span, first in zip(window, self.origin))
+
+
+@dataclass(frozen=True, eq=False)
+class Background(Sized):
+    """Finds residuals, which the `standardiser` takes to a detector's coordinates, and the spread of their scores.
+
+    A neighbour weighs less if the squared length of its product with `lookout` is above `usual`. For each of the
+    detector's scores, `typical` and `caps` are quantiles, and `lone` is the spread where there is no ring.
+    """
+
+    lookout: Array
+    usual: float
+    standardiser: Standardiser
+    typical: Array
+    caps: Array
+    lone: Array
+
+    @staticmethod
+    def of(lookout: Array, lengths: Array) -> Background:
+        """Enough to find residuals, from the squared `lengths` that `lookout` gives sampled rows."""
+        usual = float(np.quantile(lengths, USUAL)) or float(lengths.mean()) or 1.0
+        return Background(lookout, usual, Standardiser.identity(len(lookout)), *np.ones((3, 1)))
+
+    def calibrated(self, standardiser: Standardiser, scores: Array, uncentred: Array) -> Background:
+        """From the `scores` (rows, k) of sampled residuals, and those of rows that were left `uncentred`."""
+        typical, caps = np.quantile(scores, [0.5, CAP], axis=0)
+        typical = np.where(typical > 1e-6 * scores.mean(axis=0), typical, scores.mean(axis=0))
+        lone = np.maximum(np.median(uncentred, axis=0), typical) if len(uncentred) else typical
+        return replace(self, standardiser=standardiser, typical=typical, caps=np.maximum(caps, typical), lone=lone)
+
+    def residuals(
+        self, features: RowMap, patch: Array, origin: tuple[int, ...], core: Window, reach: Sequence[int]
+    ) -> Residuals:
+        """Those of a `patch` of raw rows that the spreads in its `core` need. `features` standardises the rows."""
+        grid, width = patch.shape[:-1], len(self.lookout)
+        scaled = features(patch.reshape(-1, patch.shape[-1]))
+        weighted = np.empty((len(scaled), width + 1), scaled.dtype)
+        lookout = self.lookout.astype(scaled.dtype)
+        for tile in tiles(*scaled.shape):
+            seen = scaled[tile] @ lookout
+            weights = np.nan_to_num(np.square(np.minimum(1, self.usual / np.vecdot(seen, seen))), copy=False)
+            np.multiply(scaled[tile], weights[:, None], out=weighted[tile, :width])
+            weighted[tile, width] = weights
+            weighted[tile][weights == 0] = 0
+        weighted = weighted.reshape(*grid, width + 1)
+        near = tuple(slice(max(0, span.start - half), span.stop + half) for span, half in zip(core, reach))
+        sums = ring_sums(weighted, reach, _guard(reach), origin)[near]
+        alone = sums[..., width] == 0
+        totals = np.where(alone, 1, sums[..., width])
+        values = np.divide(sums[..., :width], totals[..., None])
+        np.subtract(scaled.reshape(*grid, width)[near], values, out=values)
+        pull = np.minimum(1, weighted[near][..., width] / totals)
+        return Residuals(values, pull, alone, tuple(first + span.start for first, span in zip(origin, near)))
+
+    def ratios(self, residuals: Residuals, scores: Array, reach: Sequence[int]) -> Array:
+        """The `scores` (*grid, k) of the residuals, each over the spread in its ring."""
+        count, guard = scores.shape[-1], _guard(reach)
+        typical, caps, lone = (each[:count].astype(scores.dtype) for each in (self.typical, self.caps, self.lone))
+        known = ~np.isnan(scores[..., :1])
+        sizes = ring_sums(known.astype(scores.dtype), reach, guard, residuals.origin)
+        # The second term is the error that a neighbour puts into a centre, or a spike would flag its whole ring.
+        errors = np.minimum(scores, np.finfo(scores.dtype).max) * (residuals.pull[..., None] ** 2 * sizes)
+        levels = np.where(known, np.minimum(scores, caps) + errors, 0)
+        # One typical neighbour more steadies the spread of a short ring.
+        spreads = (ring_sums(levels, reach, guard, residuals.origin) + typical) / (sizes + 1) + FLOOR * typical
+        spreads[residuals.alone] = lone
+        return scores / np.minimum(spreads, np.finfo(scores.dtype).max ** 0.5)
+
+    def state(self) -> State:
+        levels = {"typical": self.typical, "caps": self.caps, "lone": self.lone}
+        return {"lookout": self.lookout, "usual": self.usual, "standardiser": self.standardiser.state()} | levels
+
+    @staticmethod
+    def from_state(state: State) -> Background:
+        standardiser = Standardiser.from_state(state["standardiser"])
+        return Background(
+            state["lookout"], state["usual"], standardiser, state["typical"], state["caps"], state["lone"]
+        )
+
+
+def _guard(reach: Sequence[int]) -> list[int]:
+    """The ring leaves out the inner half of the window, which may hold the rest of a target."""
+    return [half // 2 for half in reach]

@@ -1,0 +1,96 @@
+"""A quadratic distance in terms of the features: each one's share in a score, and the angle between two rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from daskdim.core.rows import Array, Sized
+from daskdim.core.standardiser import with_residual
+from daskdim.distance.quadratic import Quadratic
+from daskdim.distance.watch import Watch
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureForm(Sized):
+    """The matrices A of a quadratic's k scores, as they act on standardised features. None is ever formed.
+
+    Each has the `weights` (r, k) along the orthonormal `axes` (p, r), and the weight `rest` (k) across them.
+    """
+
+    axes: Array
+    weights: Array
+    rest: Array
+
+    @staticmethod
+    def of(quadratic: Quadratic, basis: Array | None) -> FeatureForm:
+        """`basis` holds the axes of wide data, whose last coordinate is the length of what they miss."""
+        weights = quadratic.weights.reshape(len(quadratic.weights), -1)
+        if basis is None:
+            return FeatureForm(quadratic.spectrum.axes, weights, np.zeros(weights.shape[1]))
+        return FeatureForm(basis, weights[:-1], weights[-1])
+
+    def scores(self, scaled: Array) -> Array:
+        squares = with_residual(scaled @ self.axes, np.vecdot(scaled, scaled)) ** 2
+        return np.fmin(squares @ np.vstack([self.weights, self.rest]), np.inf)
+
+    def shares(self, scaled: Array, chosen: Array) -> Array:
+        """The parts of each row's `chosen` score, in proportion to (Ax)_j^2 / A_jj, with the signs of (Ax)_j.
+
+        That is how far correcting feature j alone could lower the score. A fault in one feature always gives
+        it the largest share, by the Cauchy-Schwarz inequality. Among correlated features, neither x_j (Ax)_j
+        nor the squares of sqrt(A) x do. The sign is that of x_j less its expected value given the others.
+        """
+        slopes = self._times(_in_unit_range(scaled), chosen)
+        gains = slopes * np.abs(slopes) * self._inverse_diagonals[chosen]
+        totals = np.abs(gains).sum(axis=1, keepdims=True)
+        return gains / np.where(totals > 0, totals, 1)
+
+    def cosines(self, targets: Array, shape: tuple[int, ...], scaled: Array) -> Array:
+        """Under the first matrix, between each row and each of the `targets`, which have this `shape`."""
+        scaled, targets = _in_unit_range(scaled), _in_unit_range(targets)
+        lengths = np.sqrt(self.scores(scaled)[:, :1] * self.scores(targets)[:, 0])
+        products = scaled @ self._times(targets, np.zeros(len(targets), int)).T
+        return np.clip(products / np.where(lengths > 0, lengths, np.inf), -1, 1).reshape(len(scaled), *shape)
+
+    def _times(self, scaled: Array, chosen: Array) -> Array:
+        along = scaled @ self.axes * (self.weights - self.rest).T[chosen]
+        return along @ self.axes.T + self.rest[chosen, None] * scaled
+
+    @cached_property
+    def _inverse_diagonals(self) -> Array:
+        diagonals = np.transpose(self.axes**2 @ (self.weights - self.rest) + self.rest)
+        scored = diagonals > 1e-20 * diagonals.max(axis=1, keepdims=True)  # Mahalanobis ignores a constant feature
+        return np.divide(1, diagonals, out=np.zeros(diagonals.shape), where=scored)
+
+
+@dataclass(frozen=True, eq=False)
+class Contributions(Sized):
+    """Splits scores among all features, of which the `form` acts on those marked in `columns`."""
+
+    form: FeatureForm
+    watch: Watch | None
+    columns: Array
+    signed: bool
+
+    def __call__(self, scaled: Array) -> Array:
+        scores = self.form.scores(scaled)
+        levels = scores.T if self.watch is None else self.watch.comparable(scores)
+        return self._split(scaled, levels.argmax(axis=0), levels.max(axis=0))
+
+    def from_evidence(self, table: Array) -> Array:
+        """From rows of standardised features, each followed by the index of an order and by the score to split."""
+        return self._split(table[:, :-2], table[:, -2].astype(int), table[:, -1])
+
+    def _split(self, scaled: Array, chosen: Array, scores: Array) -> Array:
+        shares = np.full((len(scaled), len(self.columns)), np.nan)
+        shares[:, self.columns] = self.form.shares(scaled, chosen) * np.nan_to_num(scores)[:, None]
+        return shares if self.signed else np.abs(shares, out=shares)
+
+
+def _in_unit_range(rows: Array) -> Array:
+    """The same directions, at a size whose squares cannot overflow."""
+    peaks = np.maximum(rows.max(axis=1, keepdims=True), -rows.min(axis=1, keepdims=True))
+    return rows / np.where(peaks > 0, peaks, 1)

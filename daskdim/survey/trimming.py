@@ -1,0 +1,126 @@
+"""Leaves the highest scorers out of a fit, so that outliers do not hide in the baseline that they helped to set.
+
+Scoring and refitting take turns on the survey's sample, as in the concentration steps of Rousseeuw and
+Van Driessen (1999). The constants were chosen on the sets in docs/evidence-distances.md.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from daskdim.core.axis_weights import Order, highest_order, metric_weights
+from daskdim.core.moments import Moments
+from daskdim.core.quadratic import QuadraticForm
+from daskdim.core.rows import Array, Rows, Sized
+from daskdim.core.spectrum import NoVarianceError, Scaling, Spectrum
+from daskdim.core.standardiser import RowMap
+from daskdim.survey.route import survey_only
+from daskdim.survey.survey import Survey
+
+ROUNDS = 2  # of refitting before the last cut; more changed the mean average precision by under 0.005
+ROUND_ROWS = 4096  # the rounds only have to tell the highest scorers from the rest
+ROWS_PER_FEATURE = 4  # with fewer, a row scores high just because it was left out, and the rounds confirm anything
+SAMPLED_PER_FEATURE = 32  # a covariance from so many rows gives Mahalanobis scores within 3% of the true ones
+SAMPLE_ROWS = (16_384, 32_768)  # the least and the most
+DEVIATIONS = 2  # a fit for detection leaves out rows that are this many deviations further out than the median
+MOST_TRIMMED = 0.2  # but no more than this share of them
+ARCHIVE_SHARE = 0.2  # of a feature's whole variance stays in its scale, so that a rare value does not become vast
+
+
+def rows_to_sample(n_features: int) -> int:
+    """How many rows the survey must draw for the functions below."""
+    return int(np.clip(2 * SAMPLED_PER_FEATURE * n_features, *SAMPLE_ROWS))
+
+
+def trimmed(survey: Survey, share: float, metric: str = "simplicial", order: Order = "auto") -> Survey:
+    """The survey of all rows but the `share` that score highest under a quadratic `metric`. It is one more pass."""
+    keep = _concentrated(survey, partial(_above_share, share), metric, order)
+    return survey_only(survey, keep)
+
+
+def trimmed_for_detection(survey: Survey, metric: str) -> Survey:
+    """The survey with the mean, scale and spectrum of its ordinary sampled rows. No data is read.
+
+    Its `sample` and `n_rows` are those rows, and its `blocks` still hold all.
+    """
+    per_feature = ROWS_PER_FEATURE if len(survey.sample) == survey.n_rows else SAMPLED_PER_FEATURE
+    if survey.route != "tall" or len(survey.sample) < per_feature * survey.n_varying:
+        return survey
+    ordinary = survey.sample.take(_concentrated(survey, _above_ordinary, metric, "auto")(survey.sample.values))
+    left_out = round(survey.n_rows * (1 - len(ordinary) / len(survey.sample)))
+    counts = {
+        "rows_used": survey.n_rows - left_out,
+        "rows_trimmed": survey.report.get("rows_trimmed", 0) + left_out,
+        "baseline_rows": len(ordinary),
+    }
+    refitted = _refitted(survey, ordinary) if left_out else survey
+    return survey if refitted is survey else replace(refitted, report=survey.report | counts)
+
+
+@dataclass(frozen=True, eq=False)
+class _Below(Sized):
+    """Marks the rows whose `score` is at most `cut`, and those that have none."""
+
+    score: RowMap
+    cut: float
+
+    def __call__(self, values: Array) -> Array:
+        return ~(self.score(values) > self.cut)
+
+
+def _concentrated(survey: Survey, cut_of: Callable[[Array], float], metric: str, order: Order) -> _Below:
+    """The rule that keeps the low scorers, under a fit to the low scorers."""
+    fitted, few = survey, survey.sample.take(slice(max(ROUND_ROWS, 2 * ROWS_PER_FEATURE * survey.n_varying)))
+    if survey.route == "tall" and len(few) >= ROWS_PER_FEATURE * survey.n_varying:
+        for _ in range(ROUNDS):
+            scores = _scorer(fitted, metric, order)(few.values)
+            fitted = _refitted(survey, few.take(scores <= cut_of(scores)))
+    score = _scorer(fitted, metric, order)
+    return _Below(score, cut_of(score(survey.sample.values)))
+
+
+def _scorer(survey: Survey, metric: str, order: Order) -> RowMap:
+    eigenvalues = survey.spectrum.every_eigenvalue
+    order = order if order == "auto" else min(order, highest_order(eigenvalues, metric))
+    weights = np.resize(metric_weights(eigenvalues, metric, order).values, len(survey.spectrum.eigenvalues))
+    return RowMap(survey.standardiser, QuadraticForm(survey.spectrum.axes, weights), float)
+
+
+def _above_share(share: float, scores: Array) -> float:
+    """Halfway between two scores, so that rounding moves no row across. Rows that tie there are all kept."""
+    ordered = np.sort(scores[~np.isnan(scores)])
+    last = ordered[max(0, len(ordered) - 1 - round(share * len(ordered)))]
+    above = ordered[ordered > last * (1 + 1e-9)]
+    return float((last + above[0]) / 2) if len(above) else np.inf
+
+
+def _above_ordinary(scores: Array) -> float:
+    """The deviation is taken below the median distance, where outliers cannot widen it."""
+    low, median = np.sqrt(np.nanquantile(scores, [0.16, 0.5]))
+    return max(float(median + DEVIATIONS * (median - low)) ** 2, _above_share(MOST_TRIMMED, scores))
+
+
+def _refitted(survey: Survey, rows: Rows) -> Survey:
+    """A tall survey as fitted to these sampled rows, or unchanged if they are all alike."""
+    assert survey.moments is not None
+    whole, scaling = survey.standardiser, survey.options.scaling
+    scaled = whole.encode_rows(rows, float)
+    own = Moments.of(scaled.values, scaled.weights)
+    scatter = own.scatter / whole.scale / whole.scale[:, None]
+    moments = Moments(own.count, own.weight, whole.mean + own.mean / whole.scale, scatter)
+    scale, variance = whole.scale, survey.moments.variance
+    if scaling.standardize:
+        kept = np.divide(moments.variance, variance, out=np.ones(len(scale)), where=variance > 0)
+        scale = scale * np.sqrt((1 + ARCHIVE_SHARE) / (kept + ARCHIVE_SHARE))
+    fixed = Scaling(False, np.nan_to_num(whole.spread(scale**2)), scaling.rounding)
+    try:
+        spectrum = Spectrum.of(moments, fixed.take(whole.columns))
+    except NoVarianceError:
+        return survey
+    standardiser = replace(whole, mean=moments.mean, scale=scale)
+    parts = {"standardiser": standardiser, "features": standardiser, "spectrum": spectrum, "moments": moments}
+    return replace(survey, options=replace(survey.options, scaling=fixed), n_rows=len(rows), sample=rows, **parts)
