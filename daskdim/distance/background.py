@@ -28,13 +28,13 @@ Window = tuple[slice, ...]
 class Residuals:
     """Samples less their rings' means, as `values` (*grid, features), with NaN for unusable ones.
 
-    `pull` is about a sample's share in the centres around it. One that is `alone` has an empty ring.
+    A sample's ring holds `sizes` others, and its `pull` is about its share in their centres.
     The grid starts at `origin`.
     """
 
     values: Array
     pull: Array
-    alone: Array
+    sizes: Array
     origin: tuple[int, ...]
 
     @property
@@ -91,25 +91,26 @@ class Background(Sized):
         weighted = weighted.reshape(*grid, width + 1)
         near = tuple(slice(max(0, span.start - half), span.stop + half) for span, half in zip(core, reach))
         sums = ring_sums(weighted, reach, _guard(reach), origin)[near]
-        alone = sums[..., width] == 0
-        totals = np.where(alone, 1, sums[..., width])
+        known = ~np.isnan(scaled[:, 0]).reshape(grid)
+        is_alone = sums[..., width] == 0  # or among wild values only
+        sizes = np.where(is_alone, 0, ring_sums(known.astype(scaled.dtype), reach, _guard(reach), origin)[near])
+        totals = np.where(is_alone, 1, sums[..., width])
         values = np.divide(sums[..., :width], totals[..., None])
         np.subtract(scaled.reshape(*grid, width)[near], values, out=values)
         pull = np.minimum(1, weighted[near][..., width] / totals)
-        return Residuals(values, pull, alone, tuple(first + span.start for first, span in zip(origin, near)))
+        return Residuals(values, pull, sizes, tuple(first + span.start for first, span in zip(origin, near)))
 
     def ratios(self, residuals: Residuals, scores: Array, reach: Sequence[int]) -> Array:
         """The `scores` (*grid, k) of the residuals, each over the spread in its ring."""
         count, guard = scores.shape[-1], _guard(reach)
         typical, caps, lone = (each[:count].astype(scores.dtype) for each in (self.typical, self.caps, self.lone))
-        known = ~np.isnan(scores[..., :1])
-        sizes = ring_sums(known.astype(scores.dtype), reach, guard, residuals.origin)
+        known, sizes = ~np.isnan(scores[..., :1]), residuals.sizes[..., None]
         # The second term is the error that a neighbour puts into a centre, or a spike would flag its whole ring.
         errors = np.minimum(scores, np.finfo(scores.dtype).max) * (residuals.pull[..., None] ** 2 * sizes)
         levels = np.where(known, np.minimum(scores, caps) + errors, 0)
         # One typical neighbour more steadies the spread of a short ring.
         spreads = (ring_sums(levels, reach, guard, residuals.origin) + typical) / (sizes + 1) + FLOOR * typical
-        spreads[residuals.alone] = lone
+        spreads[residuals.sizes == 0] = lone
         return scores / np.minimum(spreads, np.finfo(scores.dtype).max ** 0.5)
 
     def state(self) -> State:

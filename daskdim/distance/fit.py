@@ -13,7 +13,7 @@ from daskdim.core import arguments
 from daskdim.core.axis_weights import Order
 from daskdim.distance import thresholds
 from daskdim.distance.detector import DistanceOptions
-from daskdim.distance.metrics import MetricName, detector_for, fit_detector, scoring
+from daskdim.distance.metrics import MetricName, detector_for, fit_detector
 from daskdim.distance.model import Distance
 from daskdim.distance.quadratic import Quadratic
 from daskdim.distance.surroundings import Patches
@@ -148,12 +148,12 @@ def _fit(chosen: Mapping[str, Any], *, for_new_rows: bool) -> Distance:
     options, window = options.checked(), Window.of("background", chosen["background"], given.samples)
     share = chosen["contamination"]
     share = None if share is None else arguments.between("contamination", share, 0, 1)
-    trim, detects = chosen["trim"], share is not None or window is not None
+    trim, detects = given.trim, share is not None or window is not None
 
     sample_size = _rows_needed(given, options)
     if detects or trim not in ("auto", 0):
         sample_size = max(sample_size, trimming.rows_to_sample(given.source.n_features))
-    archive = survey = given.survey(sample_size=sample_size)
+    archive = survey = given.survey(by_share=False, sample_size=sample_size)
     if window is not None:
         patches = Patches.of(archive, window.reach(given.samples))
         survey = patches.survey(sample_size)
@@ -174,20 +174,21 @@ def _fit(chosen: Mapping[str, Any], *, for_new_rows: bool) -> Distance:
         if share is None or not for_new_rows:
             return model
         thresholds.require_enough_rows(share, archive.n_rows)
-        scores = model._scores(given.samples, watching=True).data
+        scores = model._scores(model._samples(chosen["data"]), watching=True).data
         tail = thresholds.tail_of(scores, given.source, share, given.options.progress)
         return model._with_tail(tail, share, "fitted rows")
 
-    as_new = thresholds.NewRowScores(fitted, several, np.array([order]) if watch is None else watch.orders)
+    standardiser = fitted.model_standardiser()
+    if share is not None:
+        survey = thresholds.as_seen_by(fitted, survey, standardiser)
+        as_new = thresholds.NewRowScores(survey, fitted, several, np.array([order]) if watch is None else watch.orders)
     if watch is not None and for_new_rows:
         watch = watch.calibrated(as_new(survey.sample))
     elif watch is not None:
-        own = scoring(fitted.standardiser, several, fitted.source)
-        watch = watch.calibrated(own(survey.sample.values), fitted.n_rows)
+        watch = watch.calibrated(as_new.as_they_are(survey.sample.values), fitted.n_rows)
     # Detection's own trimming belongs to its threshold. An update has none, and so goes on from all rows.
     moments = (survey if trim == "auto" else fitted).moments if isinstance(scorer, Quadratic) else None
     scaling = None if moments is None else given.options.scaling.take(fitted.features.columns)
-    standardiser = fitted.model_standardiser()
     model = Distance(given.layout, standardiser, facts | fitted.report, options, scorer, scaling, moments, watch)
     if share is None or not for_new_rows:
         return model

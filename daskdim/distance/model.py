@@ -29,12 +29,12 @@ from daskdim.distance.surroundings import apply_background
 from daskdim.distance.tail import Tail
 from daskdim.distance.thresholds import like_order, order_scores_of_a_sample, tail_of
 from daskdim.distance.watch import Watch
+from daskdim.labelled.results import storable
 from daskdim.labelled.samples import Samples
 from daskdim.labelled.variables import Data
-from daskdim.labelled.weights import sample_weights_of
 from daskdim.labelled.windows import Window
 from daskdim.model.base import Model
-from daskdim.survey.updating import add_batch
+from daskdim.model.updating import updated
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -155,7 +155,7 @@ class Distance(Model):
                 f"or rename it for one result each: target.rename({clash[0]}='target')."
             )
         shape, centring = targets.source.shape, self._centring
-        values = replace(targets.source, arrays=tuple(map(np.asarray, targets.source.arrays)))
+        values = replace(targets.source, arrays=tuple(np.asarray(array[()]) for array in targets.source.arrays))
         values = values.read(tuple(slice(0, size) for size in shape))
         if lacking := self._layout.feature_names()[centring.columns & ~np.isfinite(values).all(axis=0)].tolist():
             raise ValueError(
@@ -191,18 +191,13 @@ class Distance(Model):
         self._require_no_background("update")
         self._quadratic("update", tall=True)
         assert self._moments is not None and self._scaling is not None
-        forget = arguments.between("forget", forget, 0, 1, or_high=True)
-        half_life = np.inf if half_life is None else arguments.between("half_life", half_life, 0, np.inf)
-        samples = self._samples(batch)
-        source = replace(samples.source, weights=sample_weights_of(sample_weights, samples))
-        moments, counts = add_batch(self._moments.faded(forget), self._standardiser, source, half_life)
-        rounding = source.rounding[self._standardiser.columns] if counts["rows_used"] else 0
-        scaling = replace(self._scaling, rounding=np.maximum(self._scaling.rounding, rounding))
-        standardiser = replace(
-            self._standardiser, mean=moments.mean, scale=scaling.factors(moments.mean, moments.variance)
+        model, moments, scaling = updated(
+            self, self._moments, self._scaling, batch, forget=forget, half_life=half_life, sample_weights=sample_weights
         )
-        report = self._report | {key: self._report[key] + count for key, count in counts.items()}
-        model = replace(self, _standardiser=standardiser, _report=report, _scaling=scaling, _moments=moments)
+        report = dict(model._report)
+        if report.pop("baseline_rows", None):  # the rows that detection left out are in the moments
+            report |= {"rows_used": moments.count, "rows_trimmed": report["rows_wild"]}
+        model = replace(model, _report=report, _scaling=scaling, _moments=moments)
         return model._with_metric(self._metric, Spectrum.of(moments, scaling))
 
     def with_threshold(self, data: Data, contamination: float, *, progress: bool | None = None) -> Distance:
@@ -284,7 +279,7 @@ class Distance(Model):
             raise ValueError("The result needs the name 'outlier'. Rename that dimension of the data.")
         score = score.drop_vars("outlier", errors="ignore")
         outlier = score.copy(deep=False, data=score.data > np.float64(self.threshold))
-        return xr.Dataset({"score": score, "outlier": outlier.assign_attrs(threshold=self.threshold)})
+        return storable(xr.Dataset({"score": score, "outlier": outlier.assign_attrs(threshold=self.threshold)}))
 
     def _evidence(self, samples: Samples) -> Source:
         """With a background: each sample's standardised residual, the order that gave its score, and the score."""
@@ -335,9 +330,9 @@ class Distance(Model):
         mean, scale = self._standardiser.mean, self._standardiser.scale
         roots = old.spectrum.axes * np.sqrt(old.spectrum.eigenvalues * self._moments.weight) / scale[:, None]
         baseline = replace(self._moments, mean=mean, scatter=roots @ roots.T)
-        model = replace(self, _moments=baseline).update(batch, forget=forget, sample_weights=sample_weights)
-        assert model._moments is not None and model._scaling is not None
-        moments, scaling = model._moments, model._scaling
+        model, moments, scaling = updated(
+            self, baseline, self._scaling, batch, forget=forget, half_life=None, sample_weights=sample_weights
+        )
         if scaling.standardize:
             varied = scaling.varying(mean, baseline.variance) & scaling.varying(moments.mean, moments.variance)
             scale = scale * np.sqrt(np.divide(baseline.variance, moments.variance, np.ones(len(scale)), where=varied))
@@ -348,7 +343,9 @@ class Distance(Model):
         return replace(
             model,
             _standardiser=replace(model._standardiser, scale=scale),
-            _report=self._report | model._report | facts,
+            _report=model._report | facts,
+            _moments=moments,
+            _scaling=scaling,
             _scorer=new,
             _watch=self._watch and self._watch.following(new),
             threshold=self.threshold and self.threshold * growth,

@@ -78,7 +78,7 @@ class Patches:
             weights = None if source.weights is None else _weights_in(source, window)
             values = found.values[found.local(window)].reshape(-1, found.values.shape[-1])
             rows = Rows(values, source.numbering.positions(window), weights)
-            parts.append(rows.take(~found.alone[found.local(window)].ravel() & ~np.isnan(values[:, 0])))
+            parts.append(rows.take((found.sizes[found.local(window)].ravel() > 0) & ~np.isnan(values[:, 0])))
         rows = Rows.concatenate(parts)
         if len(rows) == 0:
             raise ValueError(
@@ -88,13 +88,13 @@ class Patches:
         kept = options.scaling.take(self.archive.features.columns)
         weights = kept.weights if kept.standardize else np.ones(len(kept.weights))  # or they would count twice
         scaling = Scaling(kept.standardize, weights, np.full(len(weights), EPSILON))
-        wanted = replace(options, scaling=scaling, progress=False, sample_size=sample_size)
+        wanted = replace(options, scaling=scaling, missing="omit", progress=False, sample_size=sample_size)
         return take_survey(Source.of(rows.values, rows.weights), wanted)
 
     def calibrated(self, standardiser: Standardiser, scorer: Detector) -> tuple[Background, Array]:
         """The background for a scorer of the residuals, and the ratios (rows, k) that it gives the windows."""
         score = scoring(standardiser, scorer)
-        scores = in_threads(lambda found: score(found.rows).reshape(*found.alone.shape, -1), self.residuals)
+        scores = in_threads(lambda found: score(found.rows).reshape(*found.sizes.shape, -1), self.residuals)
 
         def in_windows(arrays: Sequence[Array]) -> Array:
             parts = zip(arrays, self.residuals, self.windows)
@@ -117,21 +117,22 @@ class LocalScores(Sized):
     score: RowMap
     watch: Watch | None
     reach: tuple[int, ...]
+    dtype: np.dtype[Any]
     explains: bool
 
     def __call__(self, patch: Array, origin: tuple[int, ...], core: Window) -> Array:
         with np.errstate(all="ignore"):  # from wild values
             found = self.background.residuals(self.features, patch, origin, core, self.reach)
             core = found.local(tuple(slice(span.start + at, span.stop + at) for span, at in zip(core, origin)))
-            scores = self.score(found.rows).reshape(*found.alone.shape, -1)
+            scores = self.score(found.rows).reshape(*found.sizes.shape, -1)
             ratios = self.background.ratios(found, scores, self.reach)[core]
             grid, ratios = ratios.shape[:-1], ratios.reshape(-1, ratios.shape[-1])
             levels = ratios.T if self.watch is None else self.watch.comparable(ratios)
             if not self.explains:
-                return levels.max(axis=0).reshape(grid)
+                return levels.max(axis=0).reshape(grid).astype(self.dtype)
             rows = self.background.standardiser.standardise(found.values[core].reshape(len(ratios), -1), ratios.dtype)
             table = np.column_stack([rows, levels.argmax(axis=0).astype(rows.dtype), levels.max(axis=0)])
-            largest = np.finfo(patch.dtype).max
+            largest = np.finfo(self.dtype).max
             return np.clip(table, -largest, largest, out=table).reshape(*grid, -1)
 
 
@@ -153,6 +154,7 @@ def apply_background(
         replace(score, dtype=score.precision),
         watch,
         reach,
+        source.dtype,
         explains,
     )
     shape = (len(background.standardiser.mean) + 2,) if explains else ()

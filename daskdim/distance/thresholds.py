@@ -23,6 +23,7 @@ from daskdim.distance.metrics import fit_detector, scoring
 from daskdim.distance.quadratic import Quadratic
 from daskdim.distance.tail import Tail, tail_length
 from daskdim.distance.watch import Watch, several_orders
+from daskdim.survey.groups import groups_of
 from daskdim.survey.route import take_survey
 from daskdim.survey.survey import Survey
 
@@ -107,25 +108,43 @@ def like_order(facts: Facts, spectrum: Spectrum) -> int:
     return int(facts.get("order", 0))
 
 
+def as_seen_by(fitted: Survey, survey: Survey, standardiser: Standardiser) -> Survey:
+    """The `survey`, with rows that its standardiser takes to the coordinates of a fit to some of them."""
+    if fitted.blocks is survey.blocks or (survey.route != "wide" and survey.source.groups is None):
+        return replace(survey, standardiser=fitted.standardiser if survey.route == "wide" else standardiser)
+    # Another survey has other axes for wide data, and other means for groups.
+    source = replace(fitted.source, numbering=survey.source.numbering)
+    blocks, seed = Blocks.of([source], survey.options.progress), survey.options.seed
+    merge = partial(draw, size=len(survey.sample), seed=seed)
+    sample = blocks.reduce("sample", partial(_only_at, survey.sample.positions), merge)
+    return replace(survey, source=source, blocks=blocks, sample=sample, standardiser=standardiser)
+
+
+def _only_at(positions: Array, rows: Rows) -> Rows:
+    return rows.take(np.isin(rows.positions, positions))
+
+
 class NewRowScores:
     """What surveyed rows would score if they were new. A fitted row scores less, since it has drawn the fit to it.
 
-    `scorer` was fitted to the rows of `fitted`, and each of its scores has one of the `orders`, or 0 for none.
+    `scorer` was fitted to those of `fitted`, and each of its scores has one of the `orders`, or 0 for none.
     """
 
-    def __init__(self, fitted: Survey, scorer: Detector, orders: Array) -> None:
-        self._score = scoring(fitted.standardiser, scorer, fitted.source)
+    def __init__(self, survey: Survey, fitted: Survey, scorer: Detector, orders: Array) -> None:
+        self.as_they_are = scoring(survey.standardiser, scorer, survey.source)
         self._means = scorer.mean_scores if isinstance(scorer, Quadratic) else 1.0
         self._orders, self._share = orders, 1 / fitted.n_rows
+        # Each further group's mean is drawn towards the fitted rows, and away from new ones.
+        self._for_groups = (fitted.n_rows + fitted.n_groups - 1) / max(1, fitted.n_rows - fitted.n_groups + 1)
         self._positions = fitted.sample.positions if len(fitted.sample) == fitted.n_rows else None
 
     def __call__(self, rows: Rows) -> Array:
-        scores = self._score(rows.values).reshape(len(rows), len(self._orders))
+        scores = self.as_they_are(rows.values).reshape(len(rows), len(self._orders))
         if self._orders.any():  # a fitted row is already not its own nearest neighbour
             inside = slice(None) if self._positions is None else np.isin(rows.positions, self._positions)
             with np.errstate(over="ignore"):
                 scores[inside] = leave_one_out(scores[inside], self._means, self._share, self._orders)
-        return scores
+        return scores * self._for_groups
 
 
 def tail_for_new_rows(
@@ -170,12 +189,13 @@ def _held_out_scores(survey: Survey, fitted: Survey, options: DistanceOptions, w
     # Folds are a few runs of rows. Were they scattered, a time step's neighbours would stand in for it.
     runs = min(n_rows, RUNS * count)
     folds = np.arange(n_rows) * runs // n_rows % count
-    settings = replace(fitted.options, progress=False)
+    scaling = replace(fitted.options.scaling, weights=fitted.options.scaling.weights * fitted.features.columns)
+    settings = replace(fitted.options, scaling=scaling, progress=False, trims_wild=False)
 
     def scores(fold: int, also_without: int) -> Array:
         others = is_fitted & (folds != fold) & (folds != also_without % count)
         try:
-            smaller = take_survey(source.only(positions[others]), _as_before(settings, fitted))
+            smaller = take_survey(source.only(positions[others]), settings)
         except NoVarianceError:
             return np.full((np.count_nonzero(folds == fold), 1 if watch is None else len(watch.orders)), np.nan)
         blocks = Blocks.of([smaller.source.only(positions[folds == fold])], False)
@@ -192,8 +212,9 @@ def _rows_to_fold(survey: Survey, fitted: Survey) -> tuple[Source, Array, Array]
     if survey.moments is not None:
         rows = survey.sample.take(survey.sample.ascending_order())
         is_fitted = np.isin(rows.positions, fitted.sample.positions)
-        return Source.of(rows.values, rows.weights), np.arange(len(rows)), is_fitted
-    source = survey.source
+        groups = groups_of(survey.source)
+        return Source.of(rows.values, rows.weights, groups and groups(rows.positions)), np.arange(len(rows)), is_fitted
+    source = replace(survey.source, numbering=replace(survey.source.numbering, keeps=()))  # the positions say it all
     positions, among = (
         np.sort(each.usable.reduce("positions", _positions, np.concatenate)) for each in (survey, fitted)
     )
@@ -201,11 +222,6 @@ def _rows_to_fold(survey: Survey, fitted: Survey) -> tuple[Source, Array, Array]
         weights = None if source.weights is None else np.asarray(source.weights)
         source = replace(source, arrays=tuple(map(np.asarray, source.arrays)), weights=weights)
     return source, positions, np.isin(positions, among)
-
-
-def _as_before(settings: Any, fitted: Survey) -> Any:
-    scaling = replace(settings.scaling, weights=settings.scaling.weights * fitted.features.columns)
-    return replace(settings, scaling=scaling, missing="mean" if fitted.features.fill else "omit")
 
 
 def _refit(smaller: Survey, options: DistanceOptions, watch: Watch | None) -> RowMap:

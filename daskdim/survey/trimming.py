@@ -54,7 +54,7 @@ def trimmed_for_detection(survey: Survey, metric: str) -> Survey:
     left_out = round(survey.n_rows * (1 - len(ordinary) / len(survey.sample)))
     counts = {
         "rows_used": survey.n_rows - left_out,
-        "rows_trimmed": survey.report.get("rows_trimmed", 0) + left_out,
+        "rows_trimmed": survey.report["rows_trimmed"] + left_out,
         "baseline_rows": len(ordinary),
     }
     refitted = _refitted(survey, ordinary) if left_out else survey
@@ -108,7 +108,8 @@ def _refitted(survey: Survey, rows: Rows) -> Survey:
     """A tall survey as fitted to these sampled rows, or unchanged if they are all alike."""
     assert survey.moments is not None
     whole, scaling = survey.standardiser, survey.options.scaling
-    scaled = whole.encode_rows(rows, float)
+    drawing = replace(whole, draw_seed=survey.options.seed + 1)  # rows on their estimates would thin the thin axes
+    scaled = drawing.encode_rows(rows, float)
     own = Moments.of(scaled.values, scaled.weights)
     scatter = own.scatter / whole.scale / whole.scale[:, None]
     moments = Moments(own.count, own.weight, whole.mean + own.mean / whole.scale, scatter)
@@ -121,6 +122,6 @@ def _refitted(survey: Survey, rows: Rows) -> Survey:
         spectrum = Spectrum.of(moments, fixed.take(whole.columns))
     except NoVarianceError:
         return survey
-    standardiser = replace(whole, mean=moments.mean, scale=scale)
-    parts = {"standardiser": standardiser, "features": standardiser, "spectrum": spectrum, "moments": moments}
-    return replace(survey, options=replace(survey.options, scaling=fixed), n_rows=len(rows), sample=rows, **parts)
+    standardiser, features = (replace(each, mean=moments.mean, scale=scale) for each in (whole, survey.features))
+    fitted = replace(survey, standardiser=standardiser, features=features, spectrum=spectrum, moments=moments)
+    return replace(fitted, options=replace(survey.options, scaling=fixed), n_rows=len(rows), sample=rows)
