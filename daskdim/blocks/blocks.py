@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any, Protocol
 
 from dask.delayed import Delayed
@@ -16,6 +16,7 @@ from daskdim.blocks.source import Block, Source
 from daskdim.core.rows import Rows, spans
 
 BATCH_CHUNKS = 1 << 14  # in one graph. A task takes some 10 kB in the client and the scheduler together.
+LONGEST_RUN = 32  # blocks that one task takes in turn: some 20 s, which is what a lost worker then costs
 
 
 class BlockList(Protocol):
@@ -109,7 +110,16 @@ class Blocks:
             return first, Blocks.holding(kept, self.runner.progress)
         return merge([first, *later]), replace(self, kept=kept)
 
-    def runs(self, longest: int) -> Iterator[list[Delayed]]:
+    def reduce_in_runs(
+        self, name: str, kernel: Callable[..., Part], merge: Callable[[Sequence[Part]], Part], *shared: Any
+    ) -> Part:
+        """As `reduce`, for large results: those of a run of blocks are merged where they are made."""
+        inputs, fold = self.runner.share(f"{name}-input", shared), partial(_fold, kernel, merge)
+        return self.runner.reduce(
+            name, merge, ([task(name, fold, inputs, run) for run in runs] for runs in self.runs())
+        )
+
+    def runs(self) -> Iterator[list[Delayed]]:
         """In batches, tasks that each give an iterable over the rows of several blocks, which are read one by one.
 
         A task that takes such a run can carry what it learns from block to block. There is a run for each thread,
@@ -122,7 +132,7 @@ class Blocks:
                 continue
             reads = [partial(_read, block.read, self.changes, *map(shared_value, block.needs)) for block in blocks]
             threads = self.runner.threads
-            count = min(len(reads), threads * math.ceil(len(reads) / (threads * longest)))
+            count = min(len(reads), threads * math.ceil(len(reads) / (threads * LONGEST_RUN)))
             yield [share("run", _Run(reads[first::count])) for first in range(count)]
 
     def _shared(self, name: str, values: Sequence[Any]) -> Delayed:
@@ -182,6 +192,12 @@ def _read_and_apply(kernel: Callable[..., Part], read: Callable[..., Rows], inpu
 
 def _read_as_run(read: Callable[..., Rows], changes: Sequence[Callable[[Rows], Rows]], *needs: Any) -> list[Rows]:
     return [_read(read, changes, *needs)]
+
+
+def _fold(
+    kernel: Callable[..., Part], merge: Callable[[Sequence[Part]], Part], shared: Sequence[Any], run: Iterable[Rows]
+) -> Part:
+    return reduce(lambda total, part: merge([total, part]), map(partial(kernel, *shared), run))
 
 
 def _with_rows(kernel: Callable[..., Part], *inputs: Any) -> tuple[Part, list[Rows]]:

@@ -162,7 +162,8 @@ class Edges(Sized):
         unit, width = roots.max(initial=1e-150), rows.shape[1]  # sample weights may lie beyond float32
         links, roots = links.astype(precision), (roots / unit).astype(precision)
         outer, pulls = np.zeros((width, width)), np.zeros((len(groups), width), precision)
-        for tile in tiles(len(needed), width, elements=1 << 22, least=8192):
+        # Each tile adds to all the pulls, so it should be no smaller than they are.
+        for tile in tiles(len(needed), width, least=max(2048, len(groups))):
             values = rows.take(needed[tile], axis=0).astype(precision, copy=False)
             pulls += links[:, tile] @ values
             values *= roots[tile, None]

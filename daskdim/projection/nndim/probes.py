@@ -34,7 +34,6 @@ SEPARATION = 1.5  # eigenvalues this far apart mark axes that the halves ought t
 LEADING = 3  # axes that are compared: as many as a colour composite shows
 TILE_EDGES = 1 << 16  # summed at once, so that their temporaries stay in the cache
 WINNERS_BYTES = 1 << 29  # the most for the neighbours' coordinates: enough for the 224 bands of a spectrometer
-LONGEST_RUN = 32  # blocks that one task searches in turn: some 20 s, which is what a lost worker then costs
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,13 +119,13 @@ def _search_in_threads(survey: Survey, standardiser: Standardiser, probes: Probe
     def search(rows: Rows) -> None:
         winners.search(standardiser.encode_rows(rows, np.float32))
 
-    survey.usable.reduce("neighbours", search, lambda _: None, release=winners.keep)
+    survey.usable.reduce("neighbours", search, lambda _: None, release=True)
     return _Found(winners.best(), winners if winners.keep else None)
 
 
 def _search_in_runs(survey: Survey, standardiser: Standardiser, probes: Probes) -> _Found:
     """Each task has winners of its own for a run of blocks. With one run for each thread, the workers hold them."""
-    runner, later = survey.usable.runner, survey.usable.runs(LONGEST_RUN)
+    runner, later = survey.usable.runner, survey.usable.runs()
     first = list(islice(later, 2))
     keep = runner.client is not None and len(first) == 1 and len(first[0]) <= runner.threads
     keep = keep and _bytes_of_coordinates(probes) <= min(WINNERS_BYTES, runner.memory_per_thread() / 3)
@@ -172,7 +171,7 @@ def _add_up(survey: Survey, plan: Plan, queries: Rows, found: _Found, floor: flo
         parts = [task("information", _add_up_held, shared, each) for each in found.held]
         sums = runner.reduce("information", _merge_halves, [parts])
     else:
-        sums = survey.usable.reduce("information", _add_up_block, _merge_halves, survey.standardiser, edges)
+        sums = survey.usable.reduce_in_runs("information", _add_up_block, _merge_halves, survey.standardiser, edges)
     return in_threads(Edges.total, edges, sums)
 
 
