@@ -9,13 +9,14 @@ many groups it is in.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
-from daskdim.core.rows import Array, Sized, tiles
+from daskdim.core.rows import Array, Sized, by_column, take_rows, tiles
 from daskdim.core.spectrum import Spectrum, descending_eigh
 
 Estimator = Literal["robust", "paper"]
@@ -80,7 +81,9 @@ class EdgeSum(Sized):
         groups = np.unique(np.concatenate([part.groups for part in parts]))
         pulls = np.zeros((len(groups), parts[0].pulls.shape[1]), np.result_type(*(part.pulls for part in parts)))
         for part in parts:
-            pulls[np.searchsorted(groups, part.groups)] += part.pulls
+            pulls[slice(None) if len(part.groups) == len(groups) else np.searchsorted(groups, part.groups)] += (
+                part.pulls
+            )
         return EdgeSum(np.sum([part.outer for part in parts], axis=0), groups, pulls)
 
 
@@ -124,18 +127,28 @@ class Edges(Sized):
         is_there = ascending[slots] == targets[edges]
         return edges[is_there], order[slots[is_there]]
 
-    def add_up(self, rows: Array, edges: Array, ends: Array) -> EdgeSum:
-        """Sum over the `edges` (indices into the flattened targets), which end at `rows[ends]`."""
+    def add_up(self, rows: Array, edges: Array, ends: Array, shift: tuple[Array, Array] | None = None) -> EdgeSum:
+        """Sum over the `edges` (indices into the flattened targets), which end at `rows[ends]`.
+
+        With a `shift` (origin, scale), the coordinates are (rows - origin) * scale.
+        """
+
+        def coordinates(index: Array) -> Array:
+            values = take_rows(rows, index)
+            if shift is not None:
+                by_column(np.multiply, by_column(np.subtract, values, shift[0], values), shift[1], values)
+            return values
+
         live = self.closeness.ravel()[edges] > 0
         edges, ends = edges[live], ends[live]
         owners = np.arange(len(self.targets)) // (len(self.targets) // len(self.queries))
         precision, is_tight = self._precision(rows, owners)
         is_tight, width = is_tight[edges // self.targets.shape[1]], rows.shape[1]
-        sums, tight = [self._sum(rows, edges[~is_tight], ends[~is_tight], precision)], np.flatnonzero(is_tight)
+        sums, tight = [self._sum(coordinates, edges[~is_tight], ends[~is_tight], precision)], np.flatnonzero(is_tight)
         for tile in tiles(len(tight), width, elements=1 << 22):
             own = edges[tight[tile]]
-            steps = rows[ends[tight[tile]]] - self.queries[owners[own // self.targets.shape[1]]].astype(float)
-            sums.append(self._sum(steps, own, np.arange(len(own)), steps.dtype))
+            steps = coordinates(ends[tight[tile]]) - self.queries[owners[own // self.targets.shape[1]]].astype(float)
+            sums.append(self._sum(partial(take_rows, steps), own, np.arange(len(own)), steps.dtype))
         return EdgeSum.merge(sums)
 
     def _precision(self, rows: Array, owners: Array) -> tuple[np.dtype, Array]:
@@ -152,19 +165,19 @@ class Edges(Sized):
             return rows.dtype, cancellation > 4 * mild
         return np.dtype(float), cancellation > 1e7
 
-    def _sum(self, rows: Array, edges: Array, ends: Array, precision: np.dtype) -> EdgeSum:
+    def _sum(self, coordinates: Callable[[Array], Array], edges: Array, ends: Array, precision: np.dtype) -> EdgeSum:
         from scipy.sparse import csc_array
 
         groups, group_slots = _distinct(edges // self.targets.shape[1])
         needed, row_slots = _distinct(ends)
         links = csc_array((self.closeness.ravel()[edges], (group_slots, row_slots)), (len(groups), len(needed)))
         roots = np.sqrt((self.group_weights * self.closeness.sum(axis=1))[groups] @ links)
-        unit, width = roots.max(initial=1e-150), rows.shape[1]  # sample weights may lie beyond float32
+        unit, width = roots.max(initial=1e-150), self.queries.shape[1]  # sample weights may lie beyond float32
         links, roots = links.astype(precision), (roots / unit).astype(precision)
         outer, pulls = np.zeros((width, width)), np.zeros((len(groups), width), precision)
         # Each tile adds to all the pulls, so it should be no smaller than they are.
         for tile in tiles(len(needed), width, least=max(2048, len(groups))):
-            values = rows.take(needed[tile], axis=0).astype(precision, copy=False)
+            values = coordinates(needed[tile]).astype(precision, copy=False)
             pulls += links[:, tile] @ values
             values *= roots[tile, None]
             for part in tiles(len(values), width, least=4096):  # long sums in float32 would lose digits

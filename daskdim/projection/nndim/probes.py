@@ -181,10 +181,12 @@ def _add_up_held(halves: list[Edges], held: tuple[Neighbours, Rows]) -> list[Edg
 
 
 def _add_up_block(standardiser: Standardiser, halves: list[Edges], rows: Rows) -> list[EdgeSum]:
-    links = [edges.ending_in(rows.positions) for edges in halves]
-    needed = np.unique(np.concatenate([ends for _, ends in links]))
-    values = standardiser.encode_rows(rows.take(needed), halves[0].queries.dtype).values
-    return [edges.add_up(values, own, np.searchsorted(needed, ends)) for edges, (own, ends) in zip(halves, links)]
+    precision, shift = halves[0].queries.dtype, None
+    if precision == np.float32:  # most rows are no neighbours, and need not be standardised
+        standardiser, origin, scale = standardiser.postponed(rows.values.dtype)
+        shift = origin, scale
+    rows = standardiser.encode_rows(rows, precision)
+    return [edges.add_up(rows.values, *edges.ending_in(rows.positions), shift) for edges in halves]
 
 
 def _merge_halves(parts: Sequence[list[EdgeSum]]) -> list[EdgeSum]:
