@@ -195,6 +195,14 @@ def test_a_saved_anomaly_keeps_its_values_and_a_masked_field_its_range(tmp_path,
     assert np.isnan(read(temperature.where(temperature > -5))).sum() == 2000
 
 
+def test_many_values_outside_a_range_are_missing_if_they_stand_apart_and_refused_if_not(rng):
+    values = rng.normal(20, 2, (300, 4))
+    with pytest.raises(ValueError, match="'valid_max'.*Remove"):
+        scores(table(values).assign_attrs(valid_max=20.5))
+    values[:120] = rng.uniform(1000, 2000, (120, 4))
+    assert np.isnan(read(table(values).assign_attrs(valid_max=40))).sum() == 480
+
+
 def test_later_chunks_are_read_as_the_fitted_data_was(tmp_path, temperature):
     anomaly = (temperature - temperature.mean("sample")).assign_attrs(temperature.attrs)
     anomaly.dim.fit_distance("sample").save(tmp_path / "model.nc")

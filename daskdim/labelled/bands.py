@@ -14,6 +14,8 @@ from daskdim.labelled import units
 from daskdim.labelled.cf import band_positions, listed
 from daskdim.labelled.decoding import Coords
 
+_ONLY_A_NUMBER = re.compile(r"(band|layer)[ _]?\d+", re.IGNORECASE)  # what tools write where they know nothing
+
 
 @dataclass(frozen=True)
 class Bands:
@@ -74,7 +76,8 @@ class Bands:
 def require_same_descriptions(fitted: Sequence[str], present: Sequence[str], where: str) -> None:
     """Words that all bands of a file share, such as its date, say nothing about which band is which."""
     own, other = ([_words(each) for each in side] for side in (fitted, present))
-    if not any(own) or not any(other):
+    are_numbers = [all(map(_ONLY_A_NUMBER.fullmatch, filter(None, side))) for side in (fitted, present)]
+    if not any(own) or not any(other) or are_numbers[0] != are_numbers[1]:
         return
     shared = set().union(*(set.intersection(*filter(None, side)) for side in (own, other)))
     for number, (first, second) in enumerate(zip(own, other), 1):

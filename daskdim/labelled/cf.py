@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ Data = xr.Dataset | xr.DataArray
 
 BAND_NAMES = {"band", "bands", "channel", "channels", "wavelength"}
 _LEVEL_NAMES = {"level", "lev", "plev", "pressure_level", "isobaricinhpa", "depth", "height"}
+_NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 _TIME_UNITS = re.compile(
     r"\s*((nano|micro|milli)?sec(ond)?s?|[num]?s|min(ute)?s?|h(ou)?rs?|h|days?|d|weeks?|months?|(common_)?years?)"
     r"\s+since\s+-?(\d+-\d|\d{4})",
@@ -27,6 +28,11 @@ def cf_attribute(variable: xr.Variable, key: str) -> str:
     """A CF attribute, which xarray moves to the encoding when it acts on it."""
     value = variable.attrs.get(key, variable.encoding.get(key))
     return "" if value is None else str(value)
+
+
+def all_variables(data: Data) -> Mapping[Hashable, xr.Variable]:
+    """The coordinates, and a Dataset's variables."""
+    return data.variables if isinstance(data, xr.Dataset) else data.coords.variables
 
 
 def counts_time(variable: xr.Variable) -> bool:
@@ -88,9 +94,9 @@ def band_positions(variable: xr.Variable, coords: Mapping[Hashable, xr.Variable]
 
 def numbers(value: Any) -> Array:
     """An attribute as floats, also where it is text, as GDAL gives it."""
-    if isinstance(value, str):
-        value = re.findall(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", value)
     found = np.ravel(() if value is None else value)
+    if found.dtype.kind not in "biuf":
+        found = np.array([float(each) for item in found for each in _NUMBER.findall(str(item)) or ["nan"]])
     return found if found.dtype.kind == "f" else found.astype(float)
 
 
@@ -121,13 +127,16 @@ def grid_mapping_of(variables: Iterable[xr.Variable]) -> str:
 
 def crs_coordinates(data: Data, named: str) -> tuple[str, dict[Hashable, xr.Variable]]:
     """The name of the data's CRS, or "", and the scalar coordinates that hold that one and any others."""
-    variables = data.variables if isinstance(data, xr.Dataset) else data.coords.variables
     found = {
         name: xr.Variable((), 0, each.attrs) if each.dims else each  # joining files repeats it along time
-        for name, each in variables.items()
+        for name, each in all_variables(data).items()
         if name == named or (is_grid_mapping(each) and (not each.dims or "grid_mapping_name" in each.attrs))
         if name not in each.dims and each.ndim < 2
     }
+    for name in ("spatial_ref", "crs"):  # xproj keeps it in an index alone
+        is_bare = name in data.coords and not data.coords.variables[name].attrs
+        if is_bare and hasattr(crs := getattr(data.xindexes.get(name), "crs", None), "to_wkt"):
+            found[name] = _as_grid_mapping({"crs": crs.to_wkt()})  # type: ignore[union-attr]
     if not found and (attrs := crs_attributes(data)):
         return "spatial_ref", {"spatial_ref": _as_grid_mapping(attrs)}
     if named not in found:  # arithmetic drops the name with the encoding
@@ -137,9 +146,8 @@ def crs_coordinates(data: Data, named: str) -> tuple[str, dict[Hashable, xr.Vari
 
 def crs_attributes(data: Data) -> dict[str, Any]:
     """`crs` and `transform` as stackstac and older readers of rasters keep them, in a form that can be written."""
-    arrays: Sequence[Any] = [data] if isinstance(data, xr.DataArray) else [*data.variables.values(), data]
-    for attrs in (array.attrs for array in arrays):
-        if (crs := attrs.get("crs")) is not None:
+    for attrs in (data.attrs, *(variable.attrs for variable in all_variables(data).values())):
+        if (crs := attrs.get("crs")) is not None and str(crs):
             text = f"EPSG:{crs}" if isinstance(crs, int | np.integer) else str(crs)
             given = attrs.get("transform")
             transform = numbers(tuple(given) if np.iterable(given) and not isinstance(given, str) else given)

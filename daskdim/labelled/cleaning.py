@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -42,18 +42,16 @@ def dense(block: Any) -> Array:
 
 
 def _clean(dtype: np.dtype[Any], block: Any, scale: Any, offset: Any, *ends: Any) -> Array:
-    """A block in which nothing is missing costs a look at its extremes, and no copy."""
+    """A block in which nothing is missing costs a look at its least or greatest value, and no copy."""
     block = dense(block)
     values = block.astype(dtype, copy=False)
     if block.size == 0:
         return values
-    most, least = np.fmax.reduce(block, axis=None), None
+    extreme = cache(lambda function: function.reduce(block, axis=None))
     for low, high in zip(ends[::2], ends[1::2]):
         low, high = np.asarray(low), np.asarray(high)  # a Python float would be compared in the block's precision
-        if not (low <= most).any():
-            continue
-        least = np.fmin.reduce(block, axis=None) if least is None else least
-        if (high >= least).any() and (found := (block >= low) & (block <= high)).any():
+        may_hold = high >= extreme(np.fmin) if (low < 0).any() else low <= extreme(np.fmax)
+        if may_hold.any() and (found := (block >= low) & (block <= high)).any():
             values = np.where(found, np.nan, values)
     if np.any(scale != 1) or np.any(offset != 0):
         values = values * np.asarray(scale, dtype)

@@ -300,6 +300,10 @@ class Decoding:
         if self._stored_type.itemsize == 2 and (pending or done or fill > 0):  # packed, or unsigned
             middle, step = np.mean(interval), 1.0 if done is None else float(done.scale.max())
             return [interval] if stale.is_unwritten(self._probed, float(middle), step) else []
+        is_inherited = self._is_computed or "_FillValue" in (*self.variable.attrs, *self.variable.encoding)
+        if is_inherited and self.variable.chunks is None and self.variable.size > stale.PROBE_SIZE:
+            # Such a fill is seldom there, and looking through all of an array in memory would slow a fit by a tenth.
+            return [interval] if len(_without(self._probed, [interval])) < len(self._probed) else []
         return [interval]
 
     def _outside_range(self, missing: list[Interval]) -> list[Interval]:
@@ -323,6 +327,12 @@ class Decoding:
             return stale.judge_range(values, np.min(low), np.max(high), is_stored=known, is_computed=is_computed)
 
         verdict = self._verdict(f"valid_range=({np.min(low):g}, {np.max(high):g})", judge)
+        if verdict == "unknown":
+            raise ValueError(
+                f"By the attribute {next(iter(declared))!r}, a large part of {self.who} is invalid, though its values "
+                f"run on smoothly beyond {np.min(low):g} to {np.max(high):g}. Arithmetic keeps attributes. Remove "
+                "that one from its attrs, and mask with `where` first if the range does hold."
+            )
         if verdict == "outdated":
             return []
         if verdict == "difference":

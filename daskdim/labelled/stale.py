@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Literal
 
 import dask
@@ -16,9 +16,14 @@ PROBE_WINDOWS = 5  # the first chunk, the last, and three between
 PROBE_SIZE = 1 << 15  # values in all: enough to see a share of 0.1%, and sorted in under a millisecond
 MOST_CODES = 8  # MODIS products, which have the most, put seven codes outside their valid range
 SPIKE = 4  # no value of a smooth distribution is this many times as common as all that are next to it
+MANY = 0.2  # a share that stray values do not reach, and that the smaller side of a skewed difference does
+NEARLY_ALL = 0.9  # a change of units leaves at most a tail inside the old range
+FEWEST_NEGATIVE = 3  # distinct values: one or two may be codes
+UNWRITTEN_SHARE = 0.005  # five times what a handful of saturated pixels make up in a scene of 100 x 100
+STEP_SLACK = 0.02, 0.3  # in steps: the least that arithmetic is allowed, and the most at which steps still show
 
 PackingVerdict = Literal["packed", "unpacked", "unknown"]
-RangeVerdict = Literal["holds", "difference", "outdated"]
+RangeVerdict = Literal["holds", "difference", "outdated", "unknown"]
 FillVerdict = Literal["holds", "data", "unknown"]
 
 
@@ -70,8 +75,8 @@ def judge_packing(values: Array, scale: Array, offset: Array, precision: float) 
     if scale.size > 1 or offset.size > 1 or len(distinct) == 0:
         return "packed" if are_whole else "unknown"
     counts = (distinct - offset) / scale
-    slack = max(0.02, 2 * precision * float((np.abs(distinct).max() + abs(offset)) / abs(scale)))
-    on_steps = slack < 0.3 and np.abs(counts - np.rint(counts)).max() < slack
+    slack = max(STEP_SLACK[0], 2 * precision * float((np.abs(distinct).max() + abs(offset)) / abs(scale)))
+    on_steps = slack < STEP_SLACK[1] and np.abs(counts - np.rint(counts)).max() < slack
     if on_steps and len(distinct) > MOST_CODES:  # fewer can share a divisor by chance
         on_steps = np.gcd.reduce(np.diff(np.rint(counts)).astype(np.int64)) == 1
     if are_whole:
@@ -82,32 +87,32 @@ def judge_packing(values: Array, scale: Array, offset: Array, precision: float) 
 def judge_range(values: Array, low: float, high: float, *, is_stored: bool, is_computed: bool) -> RangeVerdict:
     """Whether a valid range is that of these values, of those that they are differences of, or of other units.
 
-    What a range is meant to exclude is a few codes, or rare. `is_computed` says that the values are known to
-    have been worked on since they were read.
+    What a range is meant to exclude is a few codes, or rare, or far from the rest. `is_computed` says that the
+    values are known to have been worked on since they were read.
     """
     distinct = np.unique(values)
+    beyond = np.maximum(low - distinct, distinct - high)
+    inside, beyond = distinct[beyond <= 0], np.sort(beyond[beyond > 0])
     if len(distinct) < 2:
         return "holds"
-
-    def share(start: float, stop: float) -> float:
-        """Of the values or of the distinct ones, whichever is less: so a code, however common, counts for little."""
-        return min(float(np.mean((each >= start) & (each < stop))) for each in (values, distinct))
-
-    outside = distinct[(distinct < low) | (distinct > high)]
-    if len(outside) == len(distinct) and not is_stored:
+    outside = _share(values, distinct, lambda each: (each < low) | (each > high)) if len(beyond) > MOST_CODES else 0
+    if outside > NEARLY_ALL or (len(inside) == 0 and not is_stored):
         return "outdated"
-    if len(outside) > MOST_CODES and share(-np.inf, low) + share(np.nextafter(high, np.inf), np.inf) > 1 / 4:
+    runs_across = outside > 0 and len(inside) > 0 and beyond[MOST_CODES] < inside.std() / 2
+    if is_computed and (runs_across or outside > MANY):
         return "outdated"
-    if is_computed and len(outside) > MOST_CODES:
-        beyond = np.maximum(low - outside, outside - high)
-        if np.sort(beyond)[MOST_CODES] < values.std() / 2:  # the values run on across the bound
-            return "outdated"
-    if np.isfinite(low) and np.count_nonzero((distinct < 0) & (distinct >= low - high)) > 2:
+    if np.isfinite(low) and np.count_nonzero((distinct < 0) & (distinct >= low - high)) >= FEWEST_NEGATIVE:
         top = high if np.isfinite(high) else distinct[-1]
-        allowed = -low / (top - low) if low < 0 < top else float(top <= 0)  # the range's share below 0
-        if is_computed or share(low - high, 0) > max(1 / 5, 2 * allowed):
+        allowed = -low / (top - low) if low < 0 < top else float(top <= 0)  # the share of the range below 0
+        negative = _share(values, distinct, lambda each: (each < 0) & (each >= low - high))
+        if is_computed or negative > max(MANY, 2 * allowed):
             return "difference"
-    return "holds"
+    return "unknown" if runs_across and outside > MANY and (distinct % 1).any() else "holds"
+
+
+def _share(values: Array, distinct: Array, marks: Callable[[Array], Array]) -> float:
+    """Of the values or of the distinct ones, whichever is less: so a code, however common, counts for little."""
+    return float(min(marks(values).mean(), marks(distinct).mean()))
 
 
 def judge_fill(values: Array, fill: float) -> FillVerdict:
@@ -121,7 +126,7 @@ def judge_fill(values: Array, fill: float) -> FillVerdict:
     if split in (0, len(distinct)):
         return "holds"
     is_spike = found > SPIKE * counts[max(0, split - SPIKE) : split + SPIKE].max()
-    if min(counts[:split].sum(), counts[split:].sum()) < counts.sum() / 10:  # in a tail, only by clear evidence
+    if min(counts[:split].sum(), counts[split:].sum()) < counts.sum() * MANY / 2:  # in a tail, only by clear evidence
         return "data" if found > SPIKE and not is_spike else "holds"
     if not is_spike:
         return "data" if fill == 0 or found > SPIKE else "holds"
@@ -135,4 +140,5 @@ def is_unwritten(values: Array, fill: float, step: float) -> bool:
     Unwritten records are more than a few values, and no others come within a byte's worth of steps.
     """
     steps = np.abs(values - fill) / abs(step)
-    return bool(np.count_nonzero(steps < 0.5) > len(values) / 200 and not ((steps >= 0.5) & (steps < 256)).any())
+    is_common = np.count_nonzero(steps < 0.5) > UNWRITTEN_SHARE * len(values)
+    return bool(is_common and not ((steps >= 0.5) & (steps < 256)).any())

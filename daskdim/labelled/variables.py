@@ -129,16 +129,22 @@ def _companions(variables: Variables) -> dict[Hashable, str]:
         ("cell_measures", "cell measure"),
         ("coordinates", "coordinate"),
     ):
-        named = {name: re.sub(r"\w+:", " ", cf_attribute(each, key)).split() for name, each in variables.items()}
+        named = {name: _names_in(each, key) for name, each in variables.items()}
         for name, others in named.items():
             reasons |= {other: reason for other in others if other in named and name not in named[other]}
     for name, variable in variables.items():
         standard_name = cf_attribute(variable, "standard_name")
         if standard_name.endswith(_ANCILLARY_NAMES):
             reasons[name] = "ancillary variable"
-        elif standard_name == "cell_area":
+        elif standard_name == "cell_area" and is_stored(variable):  # a product with it inherits the name
             reasons[name] = "cell measure"
     return reasons if len(reasons) < len(variables) else {}
+
+
+def _names_in(variable: xr.Variable, key: str) -> list[str]:
+    """A coordinate that xarray has recognised is among the variables only where the user has put it there."""
+    text = variable.attrs.get(key, "") if key == "coordinates" else cf_attribute(variable, key)
+    return re.findall(r"[^\s,'\[\]]+", re.sub(r"\w+:", " ", str(text)))
 
 
 def _is_flag(variable: xr.Variable) -> bool:
@@ -151,8 +157,9 @@ def _is_flag(variable: xr.Variable) -> bool:
         return False
     if len(masks := cf.numbers(attrs.get("flag_masks"))):
         return is_stored(variable) or bool(np.abs(values).max(initial=0) < 2 * np.abs(masks).max())
-    listed = cf.numbers(attrs.get("flag_values"))
-    return len(listed) == 0 or len(np.setdiff1d(values, listed)) <= _UNDECLARED_FLAGS
+    if len(listed := cf.numbers(attrs.get("flag_values"))):
+        return len(np.setdiff1d(values, listed)) <= max(_UNDECLARED_FLAGS, len(listed))
+    return is_stored(variable) or len(values) <= stale.MOST_CODES
 
 
 def _dimensions(data: Data, argument: str, names: Any) -> tuple[Hashable, ...]:

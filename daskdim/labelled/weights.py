@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 
 from daskdim.core.rows import Array
-from daskdim.labelled.cf import cf_attribute, crs_coordinates, grid_mapping_of, is_latitude
+from daskdim.labelled.cf import all_variables, cf_attribute, crs_coordinates, grid_mapping_of, is_latitude
 from daskdim.labelled.decoding import SINGLE_PRECISION, decoded, without_scales_or_ranges
 from daskdim.labelled.layout import Layout
 from daskdim.labelled.matching import labels_of, locate
@@ -74,8 +74,7 @@ def area_weights(
 def _latitude(data: Data, used: Sequence[xr.Variable]) -> xr.DataArray:
     """A dimension's own comes first: on a grid with a rotated pole, that one sets the cells' areas."""
     dims = {dim for variable in used for dim in variable.dims}
-    everything = data.variables if isinstance(data, xr.Dataset) else data.coords.variables
-    along = {name: each for name, each in everything.items() if each.dims and set(each.dims) <= dims}
+    along = {name: each for name, each in all_variables(data).items() if each.dims and set(each.dims) <= dims}
     found = [name for name, each in along.items() if is_latitude(name, each)]
     named, mappings = crs_coordinates(data, grid_mapping_of(used))
     if "y" in along and named and mappings[named].attrs.get("grid_mapping_name") == "latitude_longitude":
