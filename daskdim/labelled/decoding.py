@@ -286,7 +286,7 @@ class Decoding:
         else:
             is_netcdf = _is_from_netcdf(variable)
         named = cf.numbers(variable.attrs.get("_FillValue", variable.encoding.get("_FillValue")))
-        if not is_netcdf or np.isfinite(named).any():  # xarray writes NaN as the fill of any float
+        if not is_netcdf or len(named):
             return None
         from netCDF4 import default_fillvals
 
@@ -300,9 +300,8 @@ class Decoding:
         if self._stored_type.itemsize == 2 and (pending or done or fill > 0):  # packed, or unsigned
             middle, step = np.mean(interval), 1.0 if done is None else float(done.scale.max())
             return [interval] if stale.is_unwritten(self._probed, float(middle), step) else []
-        is_inherited = self._is_computed or "_FillValue" in (*self.variable.attrs, *self.variable.encoding)
-        if is_inherited and self.variable.chunks is None and self.variable.size > stale.PROBE_SIZE:
-            # Such a fill is seldom there, and looking through all of an array in memory would slow a fit by a tenth.
+        if self._is_computed and self.variable.chunks is None and self.variable.size > stale.PROBE_SIZE:
+            # The file may well have named a fill, and looking through a whole array would slow a fit by a tenth.
             return [interval] if len(_without(self._probed, [interval])) < len(self._probed) else []
         return [interval]
 

@@ -72,18 +72,19 @@ class Field:
         description, verdicts = state.get("description", ""), state.get("verdicts", {})
         return Field(state["name"], state["dims"], state["shape"], units, description, bands, verdicts)
 
-    def read(self, variable: xr.Variable, data: Data, places: Mapping[Hashable, Place]) -> xr.Variable:
-        """These features of a variable, in order and decoded, if they are in the units of the fit."""
-        who, coords = describe(self.name), data.coords.variables
+    def read(
+        self, variable: xr.Variable, bands: Bands | None, data: Data, places: Mapping[Hashable, Place]
+    ) -> xr.Variable:
+        """These features of a variable with these `bands`, in order and decoded, if they are those of the fit."""
+        who = describe(self.name)
         if self.bands is not None:
-            given = Bands.of(variable, coords) or Bands.unlisted(variable, self.bands.dim)
-            self.bands.require_same(given.take(places.get(given.dim)), who)
-        elif self.units:
-            given = Bands.of(variable, coords)
-            for each in given.take(places.get(given.dim)).units if given else [_units_of(variable)]:
+            bands = bands or Bands.unlisted(variable, self.bands.dim)
+            self.bands.require_same(bands.take(places.get(bands.dim)), who)
+        else:
+            for each in bands.take(places.get(bands.dim)).units if bands else [_units_of(variable)]:
                 units.require_same(self.units, each, who)
         moves = {dim: places[dim] for dim in self.dims if places[dim] is not None}
-        decoding = Decoding(variable, coords, who, self.verdicts, moves)
+        decoding = Decoding(variable, data.coords.variables, who, self.verdicts, moves)
         result = decoding.result()
         if (doubt := _doubtful_scale(decoding.verdicts)) != (own := _doubtful_scale(self.verdicts)):
             raise ValueError(_scale_in_doubt(who if doubt else f"{who} in the fit", doubt or own))
@@ -135,8 +136,9 @@ class Layout:
     def match(self, data: Data, counted: Sequence[Hashable] | None = None) -> Samples:
         """Find these features in `data`. All its other dimensions are samples."""
         variables = self._find_variables(data)
-        places = self._find_places(variables, data)
-        ready = [field.read(variable, data, places) for field, variable in zip(self.fields, variables)]
+        bands = [Bands.of(variable, data.coords.variables) for variable in variables]
+        places = self._find_places(bands, data)
+        ready = [field.read(each, own, data, places) for field, each, own in zip(self.fields, variables, bands)]
         return Samples.of(data, ready, [field.dims for field in self.fields], cf.grid_mapping_of(variables), counted)
 
     def _label(self, values: Any, dims: Sequence[Hashable], coords: Any, attrs: dict[str, Any], *, units: bool) -> Data:
@@ -230,11 +232,11 @@ class Layout:
             require_same_descriptions(fitted, given, "among the variables")
         return [plain(variable) for variable in variables]
 
-    def _find_places(self, variables: Sequence[xr.Variable], data: Data) -> dict[Hashable, Place]:
+    def _find_places(self, bands: Sequence[Bands | None], data: Data) -> dict[Hashable, Place]:
         """Along each feature dimension, where the data has the fit's features."""
         places: dict[Hashable, Place] = {}
-        for field, variable in zip(self.fields, variables):
-            if field.bands and field.bands.are_in_order(Bands.of(variable, data.coords.variables)):
+        for field, given in zip(self.fields, bands):
+            if field.bands and field.bands.are_in_order(given):
                 places[field.bands.dim] = None
         for dim, size in self.sizes.items():
             if dim not in places or not are_numbered(self.coords, data, dim):

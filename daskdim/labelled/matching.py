@@ -121,7 +121,7 @@ def _along(data: Data, dim: Hashable, name: Hashable | None = None) -> xr.Variab
     variable = data.coords.variables.get(dim if name is None else name)
     if variable is None or variable.dims != (dim,):
         return None
-    return variable if isinstance(variable, xr.IndexVariable) and variable.dtype.kind not in "iuf" else plain(variable)
+    return variable if isinstance(variable, xr.IndexVariable) else plain(variable)
 
 
 def are_numbered(fitted: xr.Dataset, data: Data, dim: Hashable) -> bool:
