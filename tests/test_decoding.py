@@ -156,6 +156,7 @@ def test_a_scale_in_doubt_is_refused_wherever_it_would_matter(counts):
     for job in (
         lambda: raw.dim.fit_distance("sample").score(means),
         lambda: means.dim.fit_distance("sample").score(raw),
+        lambda: scores(means, standardize=False),
     ):
         with pytest.raises(ValueError, match="scale_factor.*decode_cf"):
             job()
@@ -222,6 +223,18 @@ def test_zeros_of_a_difference_are_data_and_those_of_a_scene_are_not(rng, counts
         scores(change.assign_attrs({key: 0}))
     counts[:50], counts[60, 0] = 0, -20
     assert np.isnan(scores(table(counts.astype(dtype)).assign_attrs({key: 0}))).sum() == 50
+
+
+@pytest.mark.parametrize("divisor", [1, 100, 10_000])
+def test_a_fill_that_was_divided_with_the_values_is_missing(counts, divisor):
+    scene = table(counts.astype("i2")).assign_attrs(_FillValue=np.int16(-9999))
+    model = (scene / divisor).dim.fit_distance("sample")
+    scene[:150] = -9999
+    assert int(model.score(scene / divisor).isnull().sum()) == 150
+    assert_allclose(read(scene / divisor), scene.where(scene > 0) / divisor, rtol=1e-6)
+    centred = scene[150:] / 1000 - 9
+    centred[0, 0] = -0.9999
+    assert_array_equal(read(centred), centred)
 
 
 def test_declarations_that_cannot_be_stale_cost_no_reading(counts):

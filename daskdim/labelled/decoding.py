@@ -5,7 +5,6 @@ xarray's decoder does this wherever single fill values and one scale are all tha
 
 from __future__ import annotations
 
-import sys
 import warnings
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
@@ -13,12 +12,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from daskdim.core.rows import Array, float_type
 from daskdim.labelled import cf, stale
-from daskdim.labelled.cleaning import Interval, cleaned, dense
+from daskdim.labelled.cleaning import Interval, Packing, cleaned, is_exact, near, plain, without
+from daskdim.labelled.stale import is_stored
 
 Coords = Mapping[Hashable, xr.Variable]
 Verdicts = Mapping[str, str]
@@ -26,10 +25,9 @@ Verdicts = Mapping[str, str]
 FILLS = ("_FillValue", "missing_value", "nodata", "nodatavals")
 RANGES = ("valid_range", "valid_min", "valid_max")
 SCALES = ("scale_factor", "add_offset", "scales", "offsets")
-SINGLE_PRECISION = 2.5e-7  # two steps of float32, which a number may have gone through
 _DECLARATIONS = (*FILLS, *RANGES, *SCALES, "_Unsigned")
+_MOST_DIGITS = 4  # reflectances are stored times 10,000
 _SMALL_FILL = 255  # arithmetic seldom lands on a larger one
-_HUGE_FILL, _PRINTED_PRECISION = 1e30, 1e-5  # such fills are often copied to six digits, as in -3.40282e+38
 
 
 def decoded(variable: xr.Variable, coords: Coords | None = None) -> xr.Variable:
@@ -48,51 +46,8 @@ def decode_dataset(dataset: xr.Dataset) -> xr.Dataset:
                 {key: value for key, value in own.items() if key not in (*_DECLARATIONS, "dtype")}
                 for own in (variable.attrs, variable.encoding)
             )
+            result.encoding["_FillValue"] = np.nan if result.dtype.kind == "f" else None
     return dataset.assign(changed)
-
-
-def plain(variable: xr.Variable) -> xr.Variable:
-    """With NumPy's arrays in place of the nullable ones of pandas, pint's quantities, and chunks of other kinds."""
-    if not isinstance(variable.dtype, np.dtype):
-        if not pd.api.types.is_numeric_dtype(variable.dtype):
-            return variable
-        return xr.Variable(variable.dims, pd.array(variable.data).to_numpy(float, na_value=np.nan), variable.attrs)
-    if variable.chunks is None and "pint" not in sys.modules:
-        return variable
-    empty = variable[(slice(0),) * variable.ndim].data if variable.chunks is None else variable.data
-    if hasattr(empty, "magnitude"):
-        bare = xr.Variable(variable.dims, variable.data.magnitude, variable.attrs, variable.encoding)
-        bare.attrs["units"] = _symbol(empty.units)
-        return plain(bare)
-    if variable.chunks is not None:
-        from dask.array.utils import meta_from_array
-
-        if not isinstance(chunk := meta_from_array(variable.data), np.ndarray):
-            data = variable.data.map_blocks(dense, meta=np.empty((0,) * variable.ndim, variable.dtype))
-            units = {"units": _symbol(chunk.units)} if hasattr(chunk, "magnitude") else {}
-            return xr.Variable(variable.dims, data, variable.attrs | units, variable.encoding)
-    return variable
-
-
-def is_stored(variable: xr.Variable) -> bool:
-    """Whether the values are as a file gave them. Arithmetic drops the encoding."""
-    return "dtype" in variable.encoding or "source" in variable.encoding
-
-
-@dataclass(frozen=True, eq=False)
-class Packing:
-    """value = count * `scale` + `offset`. Each is one number, or broadcasts along the bands."""
-
-    scale: Array
-    offset: Array
-
-    def unpack(self, interval: Interval) -> Interval:
-        first, second = (end * self.scale.astype(float) + self.offset for end in interval)
-        return np.minimum(first, second), np.maximum(first, second)
-
-    def pack(self, interval: Interval) -> Interval:
-        scale = self.scale.astype(float)
-        return Packing(1 / scale, -self.offset / scale).unpack(interval)
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,11 +74,8 @@ class Decoding:
         pending = self._packings[0]
         if intervals or (pending and (pending.scale.ndim or pending.offset.ndim)):
             intervals += [(fill, fill) for fill in fills]
-            dtype = float_type(variable.dtype)
-            if pending is None:
-                return cleaned(self._unsigned, intervals, None, dtype)
-            dtype = np.result_type(dtype, *(each for each in (pending.scale, pending.offset) if not each.ndim))
-            return cleaned(self._unsigned, intervals, (pending.scale, pending.offset), dtype)
+            single = [each for each in (pending.scale, pending.offset) if not each.ndim] if pending else []
+            return cleaned(self._unsigned, intervals, pending, np.result_type(float_type(variable.dtype), *single))
         attrs: dict[str, Any] = {"missing_value": np.array(fills)} if fills else {}
         if pending:
             attrs["scale_factor"] = pending.scale[()]
@@ -174,8 +126,8 @@ class Decoding:
         if declared is None or variable.dtype.kind != "f" or (is_float_file and done is None):
             return declared, None if declared else done
         # Floats may be in either state whatever the fit saw, so they are always looked at.
-        as_fill = [_near(fill, 0) for fill in self._fills]
-        values = _without(self._probed, as_fill + [declared.unpack(_near(fill, 0.5)) for fill in self._fills])
+        as_fill = [near(fill, 0) for fill in self._fills]
+        values = without(self._probed, as_fill + [declared.unpack(near(fill, 0.5)) for fill in self._fills])
         precision = float(np.finfo(variable.dtype).eps)
         verdict = stale.judge_packing(values, declared.scale, declared.offset, precision)
         about = f"scale_factor={declared.scale.ravel().tolist()}, add_offset={declared.offset.ravel().tolist()}"
@@ -212,7 +164,7 @@ class Decoding:
         if positions is None:
             return None
         positions = positions.isel(self.moves, missing_dims="ignore")
-        return numbers[positions.set_dims(self.variable.dims).to_numpy() if positions.dims else positions.item()]
+        return numbers[(positions.set_dims(self.variable.dims) if positions.dims else positions).to_numpy()]
 
     # What is missing
 
@@ -237,28 +189,27 @@ class Decoding:
         variable, done = self.variable, self._packings[1]
         fills, intervals = [], []
         for fill in filter(self._is_still_a_fill, self._fills):
-            if done is not None:
-                intervals.append(self._as_present(fill))
-            elif variable.dtype.kind != "f" or (_is_exact(fill) and variable.dtype.itemsize > 2):
+            is_single = variable.dtype.kind != "f" or (is_exact(fill) and variable.dtype.itemsize > 2)
+            if is_single and (done is None or abs(fill) > _SMALL_FILL):  # a user may put it back after unpacking
                 fills.append(fill)
-            else:
+            if done is not None or not is_single:
                 intervals.append(self._as_present(fill))
         if len(np.unique(by_band := cf.numbers(variable.attrs.get("nodatavals")))) > 1:
             intervals.append(self._as_present(self._by_band("nodatavals", by_band)))
         for key in FILLS[:2]:  # xarray has looked for these, but only in the attribute's own precision
             numbers = np.ravel(variable.encoding.get(key, ()))
             if self._stored_type.kind == "f" and numbers.dtype.kind == "f" and numbers.dtype != self._stored_type:
-                intervals += [self._as_present(fill) for fill in numbers if np.isfinite(fill) and not _is_exact(fill)]
-        intervals += self._unwritten()
+                intervals += [self._as_present(fill) for fill in numbers if np.isfinite(fill) and not is_exact(fill)]
+        intervals += self._shifted_fills() + self._unwritten()
         return fills, intervals + self._outside_range([*intervals, *((fill, fill) for fill in fills)])
 
     def _as_present(self, fill: Any) -> Interval:
         """The present values that a stored one may have become."""
         done, dtype = self._packings[1], self.variable.dtype
         if done is None:
-            return _near(fill, 0, dtype)
+            return near(fill, 0, dtype)
         is_float_file = is_stored(self.variable) and self._stored_type.kind == "f"
-        return done.unpack(_near(fill, 0 if is_float_file else 0.5))
+        return done.unpack(near(fill, 0 if is_float_file else 0.5))
 
     def _is_still_a_fill(self, fill: Any) -> bool:
         if is_stored(self.variable) or abs(fill) > _SMALL_FILL or self._packings[1] is not None:
@@ -275,6 +226,22 @@ class Decoding:
             )
         return verdict == "holds"
 
+    def _shifted_fills(self) -> list[Interval]:
+        """What the fill of an integer file becomes in `scene / 10_000`, where that lies beyond all other values."""
+        variable, fill = self.variable, self.variable.attrs.get("_FillValue")
+        if variable.dtype.kind != "f" or is_stored(variable) or any(self._packings):
+            return []
+        if not isinstance(fill, np.integer) or abs(float(fill)) <= _SMALL_FILL:
+            return []
+        shifted = [near(float(fill) / 10**digits, 0) for digits in range(_MOST_DIGITS + 1)]
+
+        def judge() -> str:
+            values = without(self._probed, shifted)
+            beyond = (end < values.min() if fill < 0 else end > values.max() for end, _ in shifted[1:])
+            return str(sum(beyond) if (values % 1).any() else 0)
+
+        return shifted[1 : 1 + int(self._verdict(f"digits of _FillValue={fill}", judge))]
+
     @cached_property
     def _default_fill(self) -> Any:
         """What NetCDF gives for a record that was never written, unless the file names a fill. Bytes have none."""
@@ -282,9 +249,9 @@ class Decoding:
         if self._stored_type.itemsize == 1 or self._stored_type.kind not in "iuf" or self._stored_type == np.float16:
             return None
         if variable.dtype.kind == "f" and self._is_computed:
-            is_netcdf = any(map(_is_from_netcdf, self.coords.values()))
+            is_netcdf = any(map(stale.is_from_netcdf, self.coords.values()))
         else:
-            is_netcdf = _is_from_netcdf(variable)
+            is_netcdf = stale.is_from_netcdf(variable)
         named = cf.numbers(variable.attrs.get("_FillValue", variable.encoding.get("_FillValue")))
         if not is_netcdf or len(named):
             return None
@@ -302,7 +269,7 @@ class Decoding:
             return [interval] if stale.is_unwritten(self._probed, float(middle), step) else []
         if self._is_computed and self.variable.chunks is None and self.variable.size > stale.PROBE_SIZE:
             # The file may well have named a fill, and looking through a whole array would slow a fit by a tenth.
-            return [interval] if len(_without(self._probed, [interval])) < len(self._probed) else []
+            return [interval] if len(without(self._probed, [interval])) < len(self._probed) else []
         return [interval]
 
     def _outside_range(self, missing: list[Interval]) -> list[Interval]:
@@ -312,7 +279,7 @@ class Decoding:
         ends = [next(iter(declared.get(key, ())), end) for key, end in zip(RANGES[1:], ends)]
         if not ends[0] < ends[1] or not np.isfinite(ends).any():
             return []
-        bounds = _near(ends[0], 0, self.variable.dtype)[0], _near(ends[1], 0, self.variable.dtype)[1]
+        bounds = near(ends[0], 0, self.variable.dtype)[0], near(ends[1], 0, self.variable.dtype)[1]
         if packing := pending or done:
             slack = 0.5 if self._stored_type.kind in "iu" or not is_stored(self.variable) else 0
             is_unpacked = self._is_unpacked_range(bounds, packing, [attrs[key] for key in declared])
@@ -321,8 +288,9 @@ class Decoding:
         low, high = bounds
 
         def judge() -> str:
-            values, known = _without(self._probed, missing), is_stored(self.variable)
-            is_computed = self._is_computed and bool((values % 1).any())  # whole numbers may only have been masked
+            values, known = without(self._probed, missing), is_stored(self.variable)
+            # Counts, whole or unpacked, may only have been masked.
+            is_computed = self._is_computed and done is None and bool((values % 1).any())
             return stale.judge_range(values, np.min(low), np.max(high), is_stored=known, is_computed=is_computed)
 
         verdict = self._verdict(f"valid_range=({np.min(low):g}, {np.max(high):g})", judge)
@@ -358,37 +326,6 @@ def without_scales_or_ranges(variable: xr.Variable) -> xr.Variable:
     return variable
 
 
-def _is_exact(fill: Any) -> bool:
-    """Whether the number is the same in any precision."""
-    return bool(abs(fill) < 2**24 and fill % 0.25 == 0)
-
-
-def _near(value: Any, slack: float, dtype: Any = float) -> Interval:
-    """The numbers within `slack` of a value, and those that it becomes in another precision."""
-    value = np.asarray(value, float)
-    relative = np.where(np.abs(value) > _HUGE_FILL, _PRINTED_PRECISION, SINGLE_PRECISION)
-    if np.dtype(dtype).kind != "f":
-        relative = 0 * relative
-    elif np.dtype(dtype).itemsize == 2:
-        relative = np.maximum(relative, float(np.finfo(dtype).eps) / 2)
-    slack = np.maximum(slack, relative * np.abs(np.where(np.isfinite(value), value, 0)))
-    with np.errstate(over="ignore"):
-        return value - slack, value + slack
-
-
-def _without(values: Array, intervals: list[Interval]) -> Array:
-    for low, high in intervals:
-        if np.size(low) == 1:
-            values = values[(values < np.ravel(low)) | (values > np.ravel(high))]
-    return values
-
-
-def _is_from_netcdf(variable: xr.Variable) -> bool:
-    """Of xarray's backends, only those of NetCDF record the shape, and scipy's records nothing but the type."""
-    encoding = variable.encoding
-    return "original_shape" in encoding or ("dtype" in encoding and encoding.keys() <= {"dtype", *_DECLARATIONS})
-
-
 def _by_xarray(variable: xr.Variable, attrs: dict[str, Any]) -> xr.Variable:
     if not attrs:
         return variable
@@ -396,7 +333,3 @@ def _by_xarray(variable: xr.Variable, attrs: dict[str, Any]) -> xr.Variable:
     packed.attrs, packed.encoding = attrs, {}
     with warnings.catch_warnings(action="ignore", category=xr.SerializationWarning):
         return xr.decode_cf(xr.Dataset({"daskdim values": packed})).variables["daskdim values"]
-
-
-def _symbol(unit: Any) -> str:
-    return f"{unit:~}" or "1"

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
-import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,79 +14,14 @@ from xarray.indexes import PandasMultiIndex
 from daskdim.blocks.apply import apply
 from daskdim.core.rows import Array, State
 from daskdim.core.standardiser import RowMap
-from daskdim.labelled import cf, stale, units
-from daskdim.labelled.bands import Bands, require_same_descriptions
-from daskdim.labelled.decoding import Decoding, Verdicts, plain
+from daskdim.labelled import cf
+from daskdim.labelled.cleaning import plain
+from daskdim.labelled.fields import Bands, Field, description_of, require_same_descriptions
 from daskdim.labelled.groups import Grouping
 from daskdim.labelled.matching import Place, are_numbered, labels_of, locate_features, require_same_features
 from daskdim.labelled.results import as_coordinate, storable
 from daskdim.labelled.samples import Samples
 from daskdim.labelled.variables import Data, Variables, describe, require_numeric, variables_of
-
-_NUMBERED_BAND = re.compile(r"band_\d+")  # as rioxarray names the bands of a file when it makes variables of them
-_FEWEST_STEPS = 1000  # of float64 across a feature's spread, for results that are right to three digits
-
-
-@dataclass(frozen=True)
-class Field:
-    """The features that one variable gives: one for each point of its feature `dims`.
-
-    `verdicts` says which of its attributes held in the fit.
-    """
-
-    name: Hashable
-    dims: tuple[Hashable, ...]
-    shape: tuple[int, ...]
-    units: str = ""
-    description: str = ""
-    bands: Bands | None = None
-    verdicts: Verdicts = dataclasses.field(default_factory=dict)
-
-    @staticmethod
-    def of(name: Hashable, variable: xr.Variable, data: Data, samples: Sequence[Hashable]) -> Field:
-        variable, coords = plain(variable), data.coords.variables
-        dims = tuple(dim for dim in variable.dims if dim not in samples)
-        _require_exact(name, variable, dims)
-        bands = Bands.of(variable, coords)
-        decoding = Decoding(variable, coords, describe(name))
-        decoding.result()
-        return Field(
-            name,
-            dims,
-            tuple(variable.sizes[dim] for dim in dims),
-            _units_of(variable),
-            _description_of(name, variable),
-            bands if bands and bands.dim in dims else None,
-            decoding.verdicts,
-        )
-
-    def state(self) -> State:
-        return vars(self) | {"bands": self.bands and self.bands.state()}
-
-    @staticmethod
-    def from_state(state: State) -> Field:
-        bands = Bands.from_state(state["bands"]) if state.get("bands") else None
-        units = "" if state["units"].startswith(("('", "['", "(None")) else state["units"]  # format 1, for bands
-        description, verdicts = state.get("description", ""), state.get("verdicts", {})
-        return Field(state["name"], state["dims"], state["shape"], units, description, bands, verdicts)
-
-    def read(
-        self, variable: xr.Variable, bands: Bands | None, data: Data, places: Mapping[Hashable, Place]
-    ) -> xr.Variable:
-        """These features of a variable with these `bands`, in order and decoded, if they are those of the fit."""
-        who = describe(self.name)
-        if self.bands is not None:
-            bands = bands or Bands.unlisted(variable, self.bands.dim)
-            self.bands.require_same(bands.take(places.get(bands.dim)), who)
-        else:
-            for each in bands.take(places.get(bands.dim)).units if bands else [_units_of(variable)]:
-                units.require_same(self.units, each, who)
-        moves = {dim: places[dim] for dim in self.dims if places[dim] is not None}
-        decoding = Decoding(variable, data.coords.variables, who, self.verdicts, moves)
-        result = decoding.result()
-        if (doubt := _doubtful_scale(decoding.verdicts)) != (own := _doubtful_scale(self.verdicts)):
-            raise ValueError(_scale_in_doubt(who if doubt else f"{who} in the fit", doubt or own))
-        return result
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,8 +63,7 @@ class Layout:
     def require_known_scales(self) -> None:
         """Only a fit that standardises gives the same result whether or not a scale has been applied."""
         for field in self.fields:
-            if doubt := _doubtful_scale(field.verdicts):
-                raise ValueError(_scale_in_doubt(describe(field.name), doubt))
+            field.require_known_scale()
 
     def match(self, data: Data, counted: Sequence[Hashable] | None = None) -> Samples:
         """Find these features in `data`. All its other dimensions are samples."""
@@ -228,7 +160,7 @@ class Layout:
             if extra := [dim for dim in variable.dims if dim in sizes and dim not in field.dims]:
                 raise ValueError(f"In the fit, {describe(field.name)} did not have the feature dimension {extra[0]!r}.")
         if any(fitted := [field.description for field in self.fields]):
-            given = [_description_of(name, variable) for name, variable in zip(names, variables)]
+            given = [description_of(name, variable) for name, variable in zip(names, variables)]
             require_same_descriptions(fitted, given, "among the variables")
         return [plain(variable) for variable in variables]
 
@@ -257,46 +189,3 @@ def _feature_coords(data: Data, dims: set[Hashable], mappings: Mapping[Hashable,
     levels = xr.Coordinates({name: kept.pop(name) for name in stacked}, stacked)
     coords = xr.Dataset(coords=levels).assign_coords(kept)
     return coords.drop_encoding()
-
-
-def _units_of(variable: xr.Variable) -> str:
-    given = variable.attrs.get("units")
-    return "" if given is None or cf.listed(given) is not None else str(given)
-
-
-def _description_of(name: Hashable, variable: xr.Variable) -> str:
-    """Of a variable whose name says nothing."""
-    return str(variable.attrs.get("long_name") or "") if _NUMBERED_BAND.fullmatch(str(name)) else ""
-
-
-def _doubtful_scale(verdicts: Verdicts) -> str | None:
-    return next((about for about, verdict in verdicts.items() if verdict == "unknown"), None)
-
-
-def _scale_in_doubt(who: str, declared: str | None) -> str:
-    return (
-        f"The attributes of {who} say {declared}, but the values are neither the stored whole numbers nor those "
-        "unpacked, so it is unknown whether the scale has been applied. Arithmetic keeps attributes. Unpack with "
-        "xr.decode_cf before any arithmetic, or remove these attributes if the values are unpacked already."
-    )
-
-
-def _require_exact(name: Hashable, variable: xr.Variable, feature_dims: Sequence[Hashable]) -> None:
-    """Refuse 64-bit integers that differ only in the digits that float64 drops."""
-    if variable.dtype.kind not in "iu" or variable.dtype.itemsize < 8 or variable.size == 0:
-        return
-    window = {dim: span for dim, span in stale.chunk_at(variable, 0.5).items() if dim not in feature_dims}
-    window = {dim: slice(min(span.start, max(0, span.stop - 4)), span.stop) for dim, span in window.items()}
-    piece = variable.isel(stale.thinned(window, 256)).transpose(..., *feature_dims).to_numpy()
-    rows = piece.reshape(-1, math.prod(variable.sizes[dim] for dim in feature_dims))
-    if np.abs(rows.astype(float)).max() < 2.0**53:
-        return
-    rows = np.sort(rows, axis=0)
-    middle, quarter = np.abs(rows[len(rows) // 2].astype(float)), len(rows) // 4
-    inner, whole = ((rows[-1 - at] - rows[at]).astype(np.uint64) for at in (quarter, 0))
-    spread = np.where(inner > 0, inner, whole)
-    if ((middle >= 2.0**53) & (spread > 0) & (spread < _FEWEST_STEPS * np.spacing(middle))).any():
-        raise ValueError(
-            f"The {variable.dtype} values of {describe(name)} are integers too large for the precision of float64, "
-            "beyond 2**53, and differ only in the digits that it drops. Subtract a common offset first."
-        )

@@ -13,7 +13,7 @@ import xarray as xr
 from daskdim.core.rows import Array
 from daskdim.labelled import cf, units
 from daskdim.labelled.cf import Data
-from daskdim.labelled.decoding import SINGLE_PRECISION, plain
+from daskdim.labelled.cleaning import SINGLE_PRECISION, plain
 
 Place = Array | slice | None
 
@@ -85,7 +85,7 @@ def _require_same_coordinate(name: Hashable, own: xr.Variable, other: xr.Variabl
         return
     at = tuple(np.argwhere(~same)[0])
     example = f"{present[at]} stands where the fit had {np.broadcast_to(wanted, present.shape)[at]}"
-    if wanted.shape == present.shape and _are_same(*map(_sorted, (wanted, present)), period).all():
+    if wanted.shape == present.shape and _are_same(_sorted(wanted), _sorted(present), period).all():
         raise ValueError(
             f"Coordinate {name!r} is in another order than in the fit: {example}. Restore the order along "
             f"{own.dims}, or make {name!r} the labels to match by before the fit."

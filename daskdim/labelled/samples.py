@@ -13,10 +13,8 @@ from daskdim.blocks.apply import apply
 from daskdim.blocks.source import BLOCK_ELEMENTS, Numbering, Source, strides_of
 from daskdim.core.rows import Array
 from daskdim.core.standardiser import RowMap
-from daskdim.labelled.cf import Data, crs_attributes, crs_coordinates, grid_mapping_of
+from daskdim.labelled.cf import Data, crs_attributes, crs_coordinates
 from daskdim.labelled.results import NO_LABEL, as_coordinate, storable
-
-__all__ = ["Samples", "grid_mapping_of"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +73,7 @@ class Samples:
             for name, variable in (dict(self.data.coords.variables) | mappings).items()
             if set(variable.dims) <= set(self.dims) and name not in without
         }
-        indexes = {}
+        indexes: dict[Hashable, xr.Index] = {}
         for index, coords in self.data.xindexes.group_by_index():
             if kept.keys() >= coords.keys():  # a raster's one index of x and y cannot stand for y alone
                 indexes |= dict.fromkeys(coords, index)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable
-from typing import Literal
+from typing import Any, Literal
 
 import dask
 import numpy as np
@@ -21,10 +21,22 @@ NEARLY_ALL = 0.9  # a change of units leaves at most a tail inside the old range
 FEWEST_NEGATIVE = 3  # distinct values: one or two may be codes
 UNWRITTEN_SHARE = 0.005  # five times what a handful of saturated pixels make up in a scene of 100 x 100
 STEP_SLACK = 0.02, 0.3  # in steps: the least that arithmetic is allowed, and the most at which steps still show
+_OF_OTHER_FORMATS = ("source", "chunks", "preferred_chunks")
 
 PackingVerdict = Literal["packed", "unpacked", "unknown"]
 RangeVerdict = Literal["holds", "difference", "outdated", "unknown"]
 FillVerdict = Literal["holds", "data", "unknown"]
+
+
+def is_stored(variable: xr.Variable) -> bool:
+    """Whether the values are as a file gave them. Arithmetic drops the encoding."""
+    return "dtype" in variable.encoding or "source" in variable.encoding
+
+
+def is_from_netcdf(variable: xr.Variable) -> bool:
+    """Of xarray's backends, only those of NetCDF record the shape, and scipy's records nothing but the type."""
+    encoding = variable.encoding
+    return "original_shape" in encoding or ("dtype" in encoding and encoding.keys().isdisjoint(_OF_OTHER_FORMATS))
 
 
 def probe(variable: xr.Variable) -> Array:
@@ -47,7 +59,7 @@ def chunk_at(variable: xr.Variable, share: float) -> dict[Hashable, slice]:
     chunks = variable.chunksizes or variable.encoding.get("preferred_chunks", {})
     window = {}
     for dim, size in variable.sizes.items():
-        lengths = chunks.get(dim, size)
+        lengths: Any = chunks.get(dim, size)
         ends = np.cumsum(lengths) if np.ndim(lengths) else np.arange(lengths, size + lengths, lengths)
         edges = np.concatenate([[0], ends[ends < size], [size]])
         index = np.searchsorted(edges, share * (size - 1), side="right")

@@ -14,7 +14,8 @@ import xarray as xr
 
 from daskdim.labelled import cf, stale
 from daskdim.labelled.cf import Data, cf_attribute, is_grid_mapping
-from daskdim.labelled.decoding import decoded, is_stored
+from daskdim.labelled.decoding import decoded
+from daskdim.labelled.stale import is_stored
 
 Names = str | Iterable[Hashable]
 Variables = dict[Hashable, xr.Variable]

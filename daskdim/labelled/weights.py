@@ -13,7 +13,8 @@ import xarray as xr
 
 from daskdim.core.rows import Array
 from daskdim.labelled.cf import all_variables, cf_attribute, crs_coordinates, grid_mapping_of, is_latitude
-from daskdim.labelled.decoding import SINGLE_PRECISION, decoded, without_scales_or_ranges
+from daskdim.labelled.cleaning import SINGLE_PRECISION
+from daskdim.labelled.decoding import decoded, without_scales_or_ranges
 from daskdim.labelled.layout import Layout
 from daskdim.labelled.matching import labels_of, locate
 from daskdim.labelled.samples import Samples
