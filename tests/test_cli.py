@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xarray as xr
+from commands import run
 from support import clustered
 
 import daskdim
@@ -36,20 +37,6 @@ def archives(tmp_path, monkeypatch):
     DATA.chunk(time=5).to_zarr("in.zarr", consolidated=False)
 
 
-@pytest.fixture
-def run(capsys):
-    """Runs a command line, checks its exit status, and gives what it printed."""
-
-    def run(line, status=0):
-        with pytest.raises(SystemExit) as stop:
-            main(line.split())
-        printed = capsys.readouterr()
-        assert stop.value.code == status, printed.err
-        return printed
-
-    return run
-
-
 def assert_written(path, expected):
     written = xr.load_dataset(path, decode_times=False)
     xr.testing.assert_allclose(
@@ -72,7 +59,7 @@ def assert_written(path, expected):
         ),
     ],
 )
-def test_a_verb_writes_what_the_api_returns(run, source, output, line, verb, options):
+def test_a_verb_writes_what_the_api_returns(source, output, line, verb, options):
     assert run(f"{line} {source} {output} --dims time,x") == ("", "daskdim: used level, with samples along time, x\n")
     assert_written(output, verb(DATA, DIMS, **options))
 
@@ -86,7 +73,7 @@ def test_a_verb_writes_what_the_api_returns(run, source, output, line, verb, opt
         ("clusters -k 3", "predict"),
     ],
 )
-def test_fit_info_apply_and_follow(run, kind, method):
+def test_fit_info_apply_and_follow(kind, method):
     printed = run(f"fit {kind} in.nc model.nc --feature-dims band").out
     model = daskdim.load("model.nc")
     assert printed == f"{model!r}\n" and run("info model.nc").out.startswith(printed)
@@ -100,7 +87,7 @@ def test_fit_info_apply_and_follow(run, kind, method):
         assert_written(output, getattr(model, method)(DATA))
 
 
-def test_a_model_with_dates_as_features_is_matched_by_date(run):
+def test_a_model_with_dates_as_features_is_matched_by_date():
     dated = DATA.assign_coords(time=xr.date_range("2001", periods=12))
     dated.to_netcdf("days.nc")
     dated.to_netcdf("hours.nc", encoding={"time": {"units": "hours since 1990-01-01"}})
@@ -109,24 +96,24 @@ def test_a_model_with_dates_as_features_is_matched_by_date(run):
     xr.testing.assert_allclose(xr.load_dataset("out.nc")["score"], daskdim.score(dated, ("x", "band")), atol=1e-4)
 
 
-def test_info_describes_an_archive_and_leaves_its_text_alone(run):
+def test_info_describes_an_archive_and_leaves_its_text_alone():
     DATA.assign_attrs(title="[bold]mine[/bold]").to_netcdf("titled.nc")
     assert "[bold]mine[/bold]" in run("info titled.nc").out
     assert json.loads(run("info in.zarr --json").out)["dims"] == dict(DATA.sizes)
 
 
-def test_progress_goes_to_stderr(run):
+def test_progress_goes_to_stderr():
     printed = run("score in.zarr out.zarr -d time,x --progress")
     assert "moments" in printed.err and "write" in printed.err and not printed.out
 
 
-def test_local_workers(run):
+def test_local_workers():
     run("score in.nc out.nc -d time,x --workers 2")
     assert_written("out.nc", daskdim.score(DATA, DIMS))
 
 
 @pytest.mark.parametrize("output", ["out.zarr", "out.nc"])
-def test_an_output_is_replaced_only_if_asked_and_only_by_a_whole_one(run, output, monkeypatch):
+def test_an_output_is_replaced_only_if_asked_and_only_by_a_whole_one(output, monkeypatch):
     run(f"score in.zarr {output} -d time,x")
     assert "--overwrite" in run(f"project in.zarr {output} -d time,x", 1).err
     with monkeypatch.context() as patch:
@@ -137,7 +124,7 @@ def test_an_output_is_replaced_only_if_asked_and_only_by_a_whole_one(run, output
     assert_written(output, daskdim.project(DATA, DIMS))
 
 
-def test_a_model_is_replaced_only_if_asked(run):
+def test_a_model_is_replaced_only_if_asked():
     run("fit distance in.nc model.zarr -d time,x")
     assert "--overwrite" in run("fit projection in.nc model.zarr -d time,x", 1).err
     assert "overlaps" in run("apply model.zarr in.nc model.zarr --overwrite", 1).err
@@ -168,7 +155,7 @@ def test_a_model_is_replaced_only_if_asked(run):
         ("apply model.nc in.zarr out.zarr --follow time --overwrite", 2, "resumes"),
     ],
 )
-def test_an_error_is_one_line_and_changes_nothing(run, line, status, message):
+def test_an_error_is_one_line_and_changes_nothing(line, status, message):
     Path("notes").mkdir()
     Path("notes/mine.txt").touch()
     before = set(Path().rglob("*"))
@@ -202,7 +189,7 @@ def test_an_interrupted_command_leaves_no_output(number, status):
     assert not os.path.exists("out.zarr")
 
 
-def test_a_follower_keeps_up_until_it_is_stopped(run):
+def test_a_follower_keeps_up_until_it_is_stopped():
     def wait_for(steps):
         deadline = time.monotonic() + TIMEOUT
         while not os.path.exists("out.zarr") or xr.open_zarr("out.zarr").sizes["time"] < steps:
@@ -223,7 +210,7 @@ def test_a_follower_keeps_up_until_it_is_stopped(run):
     xr.testing.assert_allclose(xr.open_zarr("out.zarr")["score"], daskdim.score(feed, DIMS), atol=1e-4)
 
 
-def test_the_installed_command_is_this_one(run):
+def test_the_installed_command_is_this_one():
     script = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]["scripts"]["daskdim"]
     module, name = script.split(":")
     assert getattr(import_module(module), name) is main

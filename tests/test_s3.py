@@ -121,22 +121,22 @@ def test_a_model_is_replaced_and_its_neighbours_are_not(folder, options, name):
     assert {key.split("/")[2] for key in Location.of(folder, options).fs.find(folder)} == {f"a{name}", f"[a]{name}"}
 
 
-@pytest.mark.parametrize(("step", "lasting"), [(1, True), (4, False), (7, True), (13, True)])
+@pytest.mark.parametrize(("step", "lasting"), [(1, True), (5, False), (9, True), (17, True)])
 def test_an_interrupted_save_leaves_a_whole_model(folder, options, step, lasting):
-    """The steps move the earlier model away (0 to 5), move the new one in (6 to 11), and remove the earlier one."""
+    """The steps move the earlier model away (0 to 7), move the new one in (8 to 15), and remove the earlier one."""
     path = f"{folder}/model.zarr"
     OLD.save(path, options)
     with crashes(Location.of(path, options), step, lasting=lasting) as crash:
         NEW.save(path, options)
     assert crash.happened
-    assert daskdim.load(path, options).n_components == (1 if step < 9 else 2)
+    assert daskdim.load(path, options).n_components == (1 if step < 12 else 2)
     NEW.save(path, options)
     assert daskdim.load(path, options).n_components == 2
 
 
 def test_an_interrupted_output_does_not_open_and_does_not_block_a_rerun(folder, options, tmp_path):
     DATA.to_netcdf(tmp_path / "archive.nc")
-    for step in range(3):
+    for step in range(1, 4):
         output = f"{folder}/scores-{step}.zarr"
         arguments = ["score", str(tmp_path / "archive.nc"), output, "--dims", "sample"]
         with crashes(Location.of(output, options), step, lasting=True):

@@ -1,9 +1,21 @@
-"""Saves that fail or are cut short, on a disk and on a file system without renames."""
+"""Models on disks, at URLs and in store objects: saves that are cut short, damage, and what errors show."""
 
+import functools
+import http.server
 import itertools
+import json
+import shutil
+import threading
+import traceback
+from contextlib import suppress
+from pathlib import Path
 
+import icechunk
+import obstore
 import pytest
 import xarray as xr
+import zarr
+from commands import run
 from interruptions import Crash, crashes
 from support import clustered, table
 
@@ -102,9 +114,122 @@ def test_a_link_to_a_model_stays_a_link(tmp_path):
     assert (tmp_path / "current.zarr").is_symlink() and daskdim.load(tmp_path / "first.zarr").n_components == 2
 
 
-def test_credentials_are_not_shown():
+@pytest.mark.parametrize("source", ["today", "format 1"])
+@pytest.mark.parametrize("change", [{"dtype": "<i8", "fill_value": 0}, {"shape": [10**11]}, {"shape": [2]}])
+def test_an_array_of_another_type_or_shape_is_damage_and_is_not_read(tmp_path, source, change):
+    path = tmp_path / "model.zarr"
+    if source == "today":
+        NEW.save(path)
+    else:
+        shutil.copytree(next(Path(__file__).with_name("models").glob("format-1/*.zarr")), path)
+    metadata = next(path.glob("*_mean/.zarray"))
+    metadata.write_text(json.dumps(json.loads(metadata.read_text()) | change))
+    with pytest.raises(ValueError, match="damaged.*(its array|checksum)"):
+        daskdim.load(path)
+
+
+def test_a_model_that_format_1_set_aside_still_opens(tmp_path):
+    OLD.save(tmp_path / "model.zarr.previous")
+    assert daskdim.load(tmp_path / "model.zarr").n_components == 1
+
+
+def new_store(kind):
+    if kind == "icechunk":
+        return icechunk.Repository.create(icechunk.in_memory_storage()).writable_session("main").store
+    return zarr.storage.ObjectStore(obstore.store.MemoryStore()) if kind == "wrapped" else obstore.store.MemoryStore()
+
+
+@pytest.mark.parametrize("kind", ["icechunk", "wrapped", "obstore"])
+def test_store_objects_hold_models_and_keep_other_data(kind):
+    store, other = new_store(kind), Location.of(new_store(kind)).zarr_store()
+    with pytest.raises(FileNotFoundError, match="no model"):
+        daskdim.load(store)
+    daskdim.fit_distance(DATA, "sample").save(store)
+    NEW.save(store)
+    xr.testing.assert_identical(daskdim.load(store).transform(DATA), NEW.transform(DATA))
+    assert not [
+        name for name in zarr.open_group(Location.of(store).zarr_store()) if "scorer" in name or "spare" in name
+    ]
+    DATA.rename("mine").to_zarr(other, consolidated=False)
+    with pytest.raises(FileExistsError, match="not a daskdim model"):
+        NEW.save(other)
+    assert list(xr.open_zarr(other, consolidated=False)) == ["mine"]
+
+
+def test_saves_to_a_store_object_that_stop_anywhere_leave_a_whole_model():
+    class Failing(zarr.storage.MemoryStore):
+        left = 0
+
+        async def set(self, *arguments):
+            self.left -= 1
+            if self.left < 0:
+                raise Crash
+            await super().set(*arguments)
+
+    OLD.save(zarr.storage.MemoryStore(saved := {}))
+    found = set()
+    for step in itertools.count(0, 5):
+        store = Failing(keys := dict(saved))
+        for store.left in (step, 3):  # the second save starts from what the first has left
+            with suppress(Crash):
+                NEW.save(store)
+                assert found == {1, 2}
+                return
+            found.add(daskdim.load(zarr.storage.MemoryStore(keys)).n_components)
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """Serves `tmp_path` without listings, and forbids what is absent, as a public bucket does."""
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def send_head(self):
+            if "broken" in self.path and self.path.endswith("/0"):
+                return self.send_error(503)
+            return super().send_head() if Path(self.translate_path(self.path)).is_file() else self.send_error(403)
+
+        def log_message(self, *_):
+            pass
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=tmp_path)) as running:
+        threading.Thread(target=running.serve_forever, args=(0.01,)).start()
+        yield f"127.0.0.1:{running.server_port}"
+        running.shutdown()
+
+
+@pytest.mark.parametrize("url", ["http://{}/model.zarr", "http://{}/model.nc?key=1", "simplecache::http://{}/model.nc"])
+def test_a_model_loads_over_plain_http(tmp_path, server, url):
+    NEW.save(tmp_path / "model.zarr")
+    NEW.save(tmp_path / "model.nc")
+    xr.testing.assert_identical(daskdim.load(url.format(server)).transform(DATA), NEW.transform(DATA))
+    assert run(["info", url.format(server)]).out.startswith(repr(NEW))
+    with pytest.raises(ValueError, match="can only be read"):
+        NEW.save(url.format(server))
+
+
+def test_a_failing_server_is_not_called_damage_and_its_password_is_not_shown(tmp_path, server):
+    NEW.save(tmp_path / "broken.zarr")
+    url = f"http://me:hunter2@{server}/broken.zarr"
+    with pytest.raises(Exception, match="503") as failure:
+        daskdim.load(url)
+    told = "".join(traceback.format_exception(failure.value))
+    assert "damaged" not in told and "hunter2" not in told
+
+
+@pytest.mark.parametrize("separator", [" ", "'", '"', "@", "/", "?", "#", ":", "::", "://", "\n", "%20", "\\", "=?="])
+def test_no_part_of_a_password_is_shown(separator, monkeypatch, tmp_path):
+    monkeypatch.setenv("DASKDIM_TRACEBACK", "1")
+    url = f"memory://me:Hunter{separator}zwei@host/model.zarr"
+    told = run(["info", url], 1).err + run(["info", "a", url], 2).err
+    with pytest.raises((OSError, ValueError)) as failure:
+        daskdim.load(url, {"secret": "zwei"})
+    told += "".join(traceback.format_exception(failure.value, chain=True)[-1:]) + str(failure.value.__cause__)
+    assert "hunter" not in told.lower() and "zwei" not in told
+    assert without_secrets("no such host: hunter%20zwei", [url]) == "no such host: *** ***"
+
+
+def test_only_secrets_are_hidden():
     assert without_secrets("at ftp://me:a/b@c@host/x.nc?key=1, see") == "at ftp://host/x.nc see"
-    place = Location.of("memory://me:hunter2@host/model.zarr", {"secret": "hunter2"})
-    assert "hunter2" not in f"{place} {place!r}"
-    with pytest.raises(FileNotFoundError, match="no model at memory://host/model.zarr"):
-        daskdim.load(place.url)
+    assert without_secrets("s3://bucket/v@2/x.zarr") == "s3://bucket/v@2/x.zarr"
+    assert repr(Location.of("memory://me:hunter2@host/model.zarr", {"secret": "hunter2"})) == "memory://host/model.zarr"

@@ -19,7 +19,7 @@ from daskdim.cli.options import ClusterFit, DistanceFit, Fit, ProjectionFit, giv
 from daskdim.io.inputs import open_input
 from daskdim.io.locations import Location
 from daskdim.io.messages import printable
-from daskdim.io.model_files import MARK
+from daskdim.io.model_files import is_model
 from daskdim.io.results import write_table
 from daskdim.labelled.variables import select
 from daskdim.streams.methods import MethodName, as_dataset, stored_method_name
@@ -94,7 +94,7 @@ def top(
     """List the most unusual places, with the features that make them so."""
     target = job.result_output(output, source, model, table=True)
     with _distance_and_input(model, source, fit, own, job) as (fitted, opened):
-        write_table(fitted.top(opened.data, n), target, overwrite=job.overwrite)
+        write_table(fitted.top(opened.data, n, progress=job.progress), target, overwrite=job.overwrite)
 
 
 @app.command()
@@ -115,7 +115,7 @@ def match(
         raise BadParameter("Name the target with --at, such as --at y=33,x=50, or with --target.")
     location = job.result_output(output, source, model, target)
     with _distance_and_input(model, source, fit, own, job) as (fitted, opened), ExitStack() as stack:
-        holder = opened if target is None else stack.enter_context(job.reading(target, _numbered(fitted)))
+        holder = opened if target is None else stack.enter_context(job.reading(target))
         job.write(as_dataset(fitted.match(opened.data, holder.data.isel(at)), "match"), location, opened)
 
 
@@ -177,7 +177,7 @@ def apply(
     name = stored_method_name(fitted, "contributions" if signed else method)
     if follow is None:
         target = job.result_output(output, source, model)
-        with job.reading(source, _numbered(fitted)) as opened, job.cluster():
+        with job.reading(source) as opened, job.cluster():
             result = getattr(fitted, name)(opened.data, **({"signed": True} if signed else {}))
             job.write(as_dataset(result, name), target, opened)
         return
@@ -197,17 +197,21 @@ def info(
     engine: Engine = None,
 ) -> None:
     """Describe a saved model and its fit, or the variables of an archive."""
-    with ExitStack() as stack:
-        data = open_input(Location.of(path, storage_options), stack, engine)
-        names = {name: printable(str(name)) for name in (*data.variables, *data.dims)}
-        facts, text = data.to_dict(data=False), repr(data.rename({a: b for a, b in names.items() if a != b}))
-    if MARK in data.attrs:
+    location = Location.of(path, storage_options)
+    if is_model(location):
         model = daskdim.load(path, storage_options)
         facts = {"model": type(model).__name__, **model.report}
         if hasattr(model, "threshold"):
             facts["threshold"] = model.threshold
         report = (printable(f"  {key}: {value}") for key, value in model.report.items())
         text = "\n".join([repr(model), "Report:", *report])
+    else:
+        with ExitStack() as stack:
+            data = open_input(location, stack, engine)
+            escaped = {
+                name: printable(name) for name in map(str, (*data.variables, *data.dims)) if not name.isprintable()
+            }
+            facts, text = data.to_dict(data=False), repr(data.rename(escaped))
     _print(json.dumps(facts, indent=2, default=str) if as_json else text)
 
 
@@ -229,7 +233,7 @@ def _save_model(function: Callable[..., Any], source: str, path: str, fit: Fit, 
 @contextmanager
 def _fit_arguments(source: str, fit: Fit, own: Any, job: Job) -> Iterator[tuple[dict[str, Any], Input]]:
     """Gives the arguments of a fit and its open input. If all goes well, says which variables it used."""
-    with job.reading(source, None if fit.decode_times is False else ()) as opened, job.cluster():
+    with job.reading(source, dates=fit.decode_times is not False) as opened, job.cluster():
         arguments = fit.arguments(opened.data) | given(own) | {"progress": job.progress}
         yield arguments, opened
     samples, used, _ = select(*(arguments[key] for key in ("data", "dims", "feature_dims", "variables")))
@@ -251,13 +255,8 @@ def _distance_and_input(
         raise BadParameter(f"--{next(iter(options)).replace('_', '-')} is an option of a fit, and --model has its own.")
     if not isinstance(fitted := daskdim.load(model, job.storage_options), daskdim.Distance):
         raise ValueError(f"--model takes a Distance, not a {type(fitted).__name__}. Make one with `fit distance`.")
-    with job.reading(source, _numbered(fitted)) as opened, job.cluster():
+    with job.reading(source) as opened, job.cluster():
         yield fitted, opened
-
-
-def _numbered(model: Any) -> list[Any]:
-    """The coordinates that the model's features have as plain numbers, so that the input's must not become dates."""
-    return [name for name, labels in model._layout.coords.variables.items() if labels.dtype.kind in "iuf"]
 
 
 def _fit_rotated(**arguments: Any) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import sys
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -97,11 +97,10 @@ class Job:
             yield
 
     @contextmanager
-    def reading(self, name: str, undecoded: Collection[Hashable] | None = ()) -> Iterator[Input]:
-        """The times of the coordinates in `undecoded` stay numbers. With None, all do."""
+    def reading(self, name: str, *, dates: bool = True) -> Iterator[Input]:
         with ExitStack() as stack:
             stored = open_input(Location.of(name, self.storage_options), stack, self.engine)
-            yield Input(stored if undecoded is None else with_dates(stored, but=undecoded), stored)
+            yield Input(with_dates(stored) if dates else stored, stored)
 
     def write(self, result: xr.Dataset, target: Location, source: Input) -> None:
         if target.ending not in rasters.ENDINGS:  # whose bands are named by date

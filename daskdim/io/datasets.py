@@ -7,16 +7,13 @@ from typing import Any
 import xarray as xr
 
 from daskdim.io.locations import Location
+from daskdim.labelled.results import writable
 
-# The encoding that says what stored numbers mean. The rest is one format's codecs and layout.
-_MEANING = (
-    *("dtype", "units", "calendar", "grid_mapping"),
-    *("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned"),
-)
 UNDECODED: dict[str, Any] = dict.fromkeys(("mask_and_scale", "decode_times", "decode_timedelta"), False)
 
 
 def open_zarr(location: Location, **options: Any) -> xr.Dataset:
+    options["zarr_format"] = location.stored_format()  # or zarr asks for absent keys, which some servers forbid
     # Given an engine's name in place of its class, xarray imports every installed backend.
     return xr.open_dataset(location.zarr_store(read_only=True), engine=xr.backends.ZarrBackendEntrypoint, **options)
 
@@ -46,6 +43,6 @@ def portable(dataset: xr.Dataset) -> xr.Dataset:
     """Without the codecs and layout of the file that it came from, which another format would refuse."""
     dataset = dataset.copy()
     for variable in dataset.variables.values():
-        numeric = variable.dtype.kind not in "OTSU" or "calendar" in variable.encoding
-        variable.encoding = {key: value for key, value in variable.encoding.items() if numeric and key in _MEANING}
+        cleaned = writable(variable)
+        variable.attrs, variable.encoding = cleaned.attrs, cleaned.encoding
     return dataset

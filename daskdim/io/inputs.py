@@ -6,7 +6,7 @@ import glob
 import os
 import re
 import tempfile
-from collections.abc import Collection, Hashable
+from collections.abc import Hashable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
@@ -15,7 +15,8 @@ import xarray as xr
 
 from daskdim.io.datasets import open_netcdf, open_zarr
 from daskdim.io.locations import Location
-from daskdim.labelled.variables import cf_attribute, decoded, is_grid_mapping
+from daskdim.labelled.cf import cf_attribute, counts_time, is_grid_mapping
+from daskdim.labelled.decoding import decode_dataset
 
 CHUNK_BYTES = 1 << 25  # of a raster; measured on 10,000 x 10,000 x 6, where larger ones cost memory and gain no time
 STACKED = "file"  # the dimension along which files with the same coordinates are stacked
@@ -40,10 +41,10 @@ def open_input(location: Location, stack: ExitStack, engine: str | None = None) 
     return parts[0] if len(parts) == 1 else _combined(parts, files)
 
 
-def with_dates(data: xr.Dataset, but: Collection[Hashable] = ()) -> xr.Dataset:
+def with_dates(data: xr.Dataset) -> xr.Dataset:
     """`data` with dates for coordinates. Those that xarray cannot decode, such as months since a day, stay numbers."""
     for name, variable in data.coords.variables.items():
-        if name not in but and " since " in str(variable.attrs.get("units")):
+        if counts_time(variable):
             with suppress(ValueError, OverflowError):
                 data = data.assign_coords({name: xr.coders.CFDatetimeCoder().decode(variable, name).load()})
     return data
@@ -52,7 +53,12 @@ def with_dates(data: xr.Dataset, but: Collection[Hashable] = ()) -> xr.Dataset:
 def _open(file: Location, stack: ExitStack, engine: str | None, *, alone: bool) -> xr.Dataset:
     options: dict[str, Any] = {"decode_times": False, "decode_timedelta": False}
     if file.is_store():
-        return open_zarr(file, chunks={}, **options)
+        if not (data := open_zarr(file, chunks={}, **options)).variables:
+            raise ValueError(
+                f"{file} shows no arrays. Name a group inside it or, where the server cannot list files, "
+                "have its metadata consolidated."
+            )
+        return data
     if file.fs.isdir(file.path) and engine is None:
         raise ValueError(f"{file} is not a zarr group. For the files in a folder, quote a glob such as '{file}/*.nc'.")
     if file.is_netcdf and engine is None:
@@ -98,7 +104,7 @@ def _in_raster_chunks(data: xr.Dataset) -> xr.Dataset:
 
 def _combined(parts: list[xr.Dataset], files: list[Location]) -> xr.Dataset:
     """Each file has its own packing and origin of time, so each is decoded before they are joined."""
-    parts = [with_dates(_unpacked(part)) for part in parts]
+    parts = [with_dates(decode_dataset(part)) for part in parts]
     _require_same_meaning(parts, files)
     times = [part.coords.variables.get("time") for part in parts]
     if all(time is not None and time.ndim == 0 for time in times) and not times[0].equals(times[-1]):  # type: ignore[union-attr]
@@ -114,11 +120,6 @@ def _combined(parts: list[xr.Dataset], files: list[Location]) -> xr.Dataset:
         raise ValueError(f"The {len(files)} files from {files[0]} on do not make one grid: {error}") from error
 
 
-def _unpacked(part: xr.Dataset) -> xr.Dataset:
-    numeric = {name: part.variables[name] for name in part.data_vars if part[name].dtype.kind in "iuf"}
-    return part.assign({name: decoded(variable) for name, variable in numeric.items() if variable.ndim})
-
-
 def _require_same_meaning(parts: list[xr.Dataset], files: list[Location]) -> None:
     """Joining keeps the first file's attributes, so the others' numbers would be read in its units and CRS."""
     first: dict[Hashable, tuple[str, Location]] = {}
@@ -127,7 +128,7 @@ def _require_same_meaning(parts: list[xr.Dataset], files: list[Location]) -> Non
         for name, variable in part.variables.items():
             kind = "CRS" if is_grid_mapping(variable) else "units"
             meaning = str(variable.attrs.get("crs_wkt" if kind == "CRS" else "units", ""))
-            if not meaning or name in bounds or (" since " in meaning and name not in part.coords):
+            if not meaning or name in bounds or (counts_time(variable) and name not in part.coords):
                 continue
             wanted, other = first.setdefault(name, (meaning, file))
             if meaning != wanted:

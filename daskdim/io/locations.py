@@ -20,10 +20,8 @@ if TYPE_CHECKING:
 
 PathOrStore: TypeAlias = "str | os.PathLike[str] | Store"
 
-PathOrUrl: TypeAlias = PathOrStore
-
 NETCDF_ENDINGS = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf")
-GROUP_KEYS = (".zgroup", "zarr.json")  # in zarr formats 2 and 3; without its own, a store does not open
+GROUP_KEYS = {".zgroup": 2, "zarr.json": 3}  # with their zarr formats; without its own, a store does not open
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,8 +67,12 @@ class Location:
     @property
     def ending(self) -> str:
         """The name's extension in lower case, such as ".nc"."""
-        name = self.path.partition("?")[0] if "://" in self.path else self.path  # HTTP keeps the query in the path
-        return posixpath.splitext(name)[1].lower()
+        return posixpath.splitext(self.path.partition("?")[0] if self.has_query else self.path)[1].lower()
+
+    @property
+    def has_query(self) -> bool:
+        """Whether this is a signed HTTP address or the like, which names one file and has nothing below it."""
+        return "://" in self.path and "?" in self.path.rpartition("/")[2]
 
     @property
     def is_netcdf(self) -> bool:
@@ -90,22 +92,24 @@ class Location:
             return LocalStore(self.path, read_only=read_only)
         return FsspecStore.from_url(self.url, self.storage_options, read_only=read_only)
 
-    def zarr_format(self) -> int:
+    def stored_format(self) -> Any:
+        """The zarr format of the group that is here, or None. Nothing is listed to find out."""
+        if self.store_object is not None:
+            return None if (group := self._root_group()) is None else group.metadata.zarr_format
+        found = (version for key, version in GROUP_KEYS.items() if self.fs.exists(f"{self.path}/{key}"))
+        return None if self.has_query else next(found, None)
+
+    def zarr_format(self) -> Any:
         """The format to write: 2, where consolidated metadata is standard, unless a store object needs 3."""
         if self.store_object is None:
             return 2
-        if (group := self._root_group()) is not None:
-            return int(group.metadata.zarr_format)
-        return 2 if self.store_object.supports_consolidated_metadata else 3
+        return self.stored_format() or (2 if self.store_object.supports_consolidated_metadata else 3)
 
     def is_file(self) -> bool:
         return self.store_object is None and bool(self.fs.isfile(self.path))
 
     def is_store(self) -> bool:
-        """Whether a zarr group is here. Nothing is listed to find out."""
-        if self.store_object is not None:
-            return self._root_group() is not None
-        return any(self.fs.exists(f"{self.path}/{key}") for key in GROUP_KEYS)
+        return self.stored_format() is not None
 
     def is_vacant(self) -> bool:
         """Whether nothing is here but, at most, an empty directory, or a store object's empty group."""
@@ -139,21 +143,6 @@ class Location:
             raise ValueError(f"Cannot write to {self}, which is read-only. Pass a store that is open for writing.")
         if self.url.startswith(("http://", "https://")):
             raise ValueError(f"Cannot write to {self}: HTTP can only be read. Write to a path or an object store.")
-
-    def clear_unfinished_move(self) -> None:
-        from daskdim.io.replacing import recover
-
-        recover(self)
-
-    def draft(self) -> Any:
-        from daskdim.io.replacing import _draft
-
-        return _draft(self)
-
-    def move_to(self, other: Location) -> None:
-        from daskdim.io.replacing import _move
-
-        _move(self, other)
 
     def make_parent(self) -> None:
         if self.is_local:  # on an object store this would create the bucket

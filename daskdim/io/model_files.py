@@ -15,7 +15,7 @@ from daskdim.io.locations import Location, PathOrStore
 from daskdim.io.model_format import FORMAT_VERSION, from_stored, to_dataset
 from daskdim.io.replacing import PREVIOUS, replacing
 
-MARK = "daskdim_model"
+_MARK = "daskdim_model"
 _SPARE = "daskdim_spare"  # the group that holds a whole model while a store object's root is rewritten
 _DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError, zlib.error)
 
@@ -50,10 +50,12 @@ def load(
 
 def is_model(location: Location) -> bool:
     """Whether what is here says that it is a model."""
+    if not (location.is_file() if location.is_netcdf else location.is_store()):
+        return False
     try:
         with _opened(location, location.is_netcdf) as (attrs, _):
-            return MARK in attrs
-    except (*_DAMAGE, FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            return _MARK in attrs
+    except _DAMAGE:
         return False
 
 
@@ -111,32 +113,38 @@ def _read_whole_copy(target: Location) -> tuple[str, State]:
 
 
 def _read(location: Location, netcdf: bool, group: str = "") -> tuple[str, State]:
-    with _opened(location, netcdf, group) as (attrs, arrays):
-        if MARK not in attrs:
-            raise ValueError(f"it has no {MARK!r} attribute")
+    with _opened(location, netcdf, group) as (attrs, open_array):
+        if _MARK not in attrs:
+            raise ValueError(f"it has no {_MARK!r} attribute")
         if (version := attrs["format_version"]) > FORMAT_VERSION:
             raise _NewerFormatError(
                 f"The model at {location} has format_version {version}, which is newer than the "
                 f"{FORMAT_VERSION} that this release reads. Upgrade daskdim."
             )
-        return attrs[MARK], from_stored(attrs, arrays)
+        return attrs[_MARK], from_stored(attrs, open_array)
 
 
 @contextmanager
-def _opened(location: Location, netcdf: bool, group: str = "") -> Iterator[tuple[Any, Any]]:
-    """The attributes, and the unread arrays by name. Nothing is listed, as plain HTTP cannot be."""
+def _opened(location: Location, netcdf: bool, group: str = "") -> Iterator[tuple[Any, Callable[[str], Any]]]:
+    """The attributes, and a way to open an array. Nothing is listed, as plain HTTP cannot be."""
     if not netcdf:
         import zarr
 
-        # Given the format, zarr asks for no absent key, which some servers answer with "forbidden".
-        version = 2 if location.fs is not None and location.fs.exists(f"{location.path}/.zgroup") else None
-        store = location.zarr_store(read_only=True)
-        root = zarr.open_group(store, path=group, mode="r", zarr_format=version, use_consolidated=False)  # type: ignore[arg-type]
-        yield dict(root.attrs), root
+        # Told the format and the kind of each node, zarr asks for no absent key, which some servers forbid.
+        store, version = location.zarr_store(read_only=True), location.stored_format()
+        root = zarr.open_group(store, path=group, mode="r", zarr_format=version, use_consolidated=False)
+
+        def open_array(name: str) -> Any:
+            try:
+                return zarr.open_array(store, path=f"{group}/{name}", mode="r", zarr_format=version)
+            except FileNotFoundError:
+                raise ValueError(f"its array {name!r} is missing") from None
+
+        yield dict(root.attrs), open_array
         return
     try:
         with open_netcdf(location, whole=True, create_default_indexes=False, **UNDECODED) as dataset:
-            yield dataset.attrs, dataset.variables
+            yield dataset.attrs, dataset.variables.__getitem__
     except OSError as error:
         if (error.errno or 0) >= 0:  # netCDF-C numbers its own errors below zero
             raise

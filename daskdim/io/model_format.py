@@ -9,7 +9,7 @@ import datetime
 import hashlib
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -36,11 +36,11 @@ def to_dataset(kind: str, state: State) -> xr.Dataset:
     return xr.Dataset(variables, attrs=attrs)
 
 
-def from_stored(attrs: Mapping[str, Any], stored: Any) -> State:
-    """The state in today's format, whichever release stored it. `stored[name]` is an array that is not read yet."""
+def from_stored(attrs: Mapping[str, Any], open_array: Callable[[str], Any]) -> State:
+    """The state in today's format, whichever release stored it. `open_array` gives one by name, still unread."""
     structure = json.loads(attrs["structure"])
     declared = {node["array"]: node for node in _array_nodes(structure)}
-    unread = {name: stored[name] for name in declared}
+    unread = {name: open_array(name) for name in declared}
     for name, array in unread.items():
         if not _is_as_declared(array, declared[name], structure):
             raise ValueError(f"its array {name!r} has the type {array.dtype} and the shape {array.shape}")

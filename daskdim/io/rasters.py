@@ -8,7 +8,7 @@ import os
 import tempfile
 import warnings
 from collections.abc import Hashable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,7 @@ import xarray as xr
 from dask.utils import get_scheduler_lock
 
 from daskdim.blocks.execution import Runner
-from daskdim.io.grids import LATITUDE, LONGITUDE, grid_dims, marks
+from daskdim.io.grids import georeference, grid_dims
 from daskdim.io.locations import Location
 from daskdim.io.replacing import remove, replacing
 
@@ -25,7 +25,6 @@ ENDINGS = (".tif", ".tiff")
 TILE = 256  # GDAL's default side of a tile
 CHUNK_BYTES = 1 << 24  # for results that are not in chunks yet; a few of these are in memory at a time
 MOST_BANDS = 65_535  # TIFF counts them in 16 bits
-UNEVENNESS = 0.05  # of a cell; Gaussian latitudes and float32 coordinates stay within it
 _MARK = "DASKDIM"  # a metadata domain of its own, which files made from this one do not inherit
 _SIDECARS = (".aux.xml", ".ovr", ".msk")  # a GIS leaves statistics and overviews there, and prefers them to the file
 
@@ -95,7 +94,7 @@ def write_raster(result: xr.Dataset, location: Location, progress: bool | None, 
     profile = {
         **{"driver": "GTiff", "tiled": True, "blockxsize": TILE, "blockysize": TILE, "bigtiff": "if_safer"},
         **{"count": len(names), "height": bands.shape[1], "width": bands.shape[2], "dtype": bands.dtype},
-        **{"nodata": nodata, "interleave": "band", "photometric": "minisblack", **_georeference(result, grid)},
+        **{"nodata": nodata, "interleave": "band", "photometric": "minisblack", **georeference(result, grid)},
         **{key.lower(): value for key, value in creation_options.items()},
         "sparse_ok": True,  # or GDAL would fill the file with nodata first
     }
@@ -104,9 +103,10 @@ def write_raster(result: xr.Dataset, location: Location, progress: bool | None, 
         with _opened(path, "w", **profile) as file:
             file.descriptions = names
             file.update_tags(ns=_MARK, result="yes")
+        _require_written(path, tiles=False)
         writing = da.store(bands, _Windows(path), lock=get_scheduler_lock(bands), compute=False)
         Runner(local=False, progress=progress).compute("write", writing)
-        _require_all_tiles(path)
+        _require_written(path, tiles=True)
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ class _Windows:
         bands, *spans = window
         with _opened(self.path, "r+") as file:
             indexes = list(range(bands.start + 1, bands.stop + 1))
-            file.write(values, indexes, window=[(span.start, span.stop) for span in spans])
+            file.write(values, indexes, window=tuple((span.start, span.stop) for span in spans))
 
 
 def _require_own(target: Location) -> None:
@@ -210,50 +210,15 @@ def _whole_tiles(chunks: tuple[tuple[int, ...], ...], *tile: int) -> dict[int, i
     return {axis: max(1, round(max(chunks[axis]) / side)) * side for axis, side in zip((1, 2), tile)}
 
 
-def _georeference(result: xr.Dataset, grid: tuple[Hashable, Hashable]) -> dict[str, Any]:
-    """The coordinates decide, as the stored transform is stale once a raster is cut or thinned."""
-    from affine import Affine
-
-    rows, columns = grid
-    first = next(iter(xr.decode_cf(result, decode_coords="all", mask_and_scale=False, decode_times=False).values()))
-    crs, mapping = first.rio.crs, first.coords.get(first.rio.grid_mapping)
-    if points := first.rio.get_gcps():
-        return {"crs": crs, "gcps": points}
-    if crs is None and marks(result, rows) & LATITUDE and marks(result, columns) & LONGITUDE:
-        crs = "EPSG:4326" if rows in result.coords and columns in result.coords else None
-    text = None if mapping is None else mapping.attrs.get("GeoTransform")
-    stored = Affine.from_gdal(*map(float, text.split())) if text else None
-    if "xc" in result.coords and "yc" in result.coords and stored and min(result["xc"].shape) > 1:  # a rotated grid
-        x, y = (result[name].transpose(*grid).to_numpy() for name in ("xc", "yc"))
-        steps = Affine(x[0, 1] - x[0, 0], x[1, 0] - x[0, 0], x[0, 0], y[0, 1] - y[0, 0], y[1, 0] - y[0, 0], y[0, 0])
-        return {"crs": crs, "transform": steps * Affine.translation(-0.5, -0.5)}
-    if not all(dim in result.coords and result[dim].dtype.kind in "iuf" for dim in grid):
-        return {"crs": crs, "transform": stored}
-    left, width = _edge_and_step(result[columns], stored.a if stored else None)
-    top, height = _edge_and_step(result[rows], stored.e if stored else None)
-    return {"crs": crs, "transform": Affine(width, 0, left, 0, height, top)}
-
-
-def _edge_and_step(coordinate: xr.DataArray, stored_step: float | None) -> tuple[float, float]:
-    centres = coordinate.to_numpy().astype(float)
-    counts = np.arange(len(centres))
-    measured = (centres[-1] - centres[0]) / counts[-1] if len(centres) > 1 else None
-    for step in (stored_step, measured):  # the stored one is free of rounding
-        if step and np.abs(centres[0] + step * counts - centres).max() <= UNEVENNESS * abs(step):
-            return centres[0] - step / 2, step
-    raise ValueError(
-        f"A GeoTIFF needs evenly spaced cells, and {coordinate.name!r} has no single step. "
-        "Sort or regrid the result, or write it as NetCDF."
-    )
-
-
-def _require_all_tiles(path: str) -> None:
-    """GDAL writes tiles as it closes a file, and rasterio passes on no error from there, not even a full disk."""
+def _require_written(path: str, *, tiles: bool) -> None:
+    """GDAL writes as it closes a file, and rasterio passes on no error from there, not even a full disk."""
     size = os.path.getsize(path)
-    with _opened(path) as file:
-        for band in file.indexes:
-            for (row, column), _ in file.block_windows(band):
-                tags = (f"BLOCK_{fact}_{column}_{row}" for fact in ("OFFSET", "SIZE"))
-                start, length = (int(file.get_tag_item(tag, "TIFF", band) or 0) for tag in tags)
-                if not length or start + length > size:
-                    raise OSError("Not all of the GeoTIFF could be written. Is the disk full?")
+    with suppress(OSError), _opened(path) as file:
+        places = itertools.product(file.indexes, (place for place, _ in file.block_windows(1))) if tiles else ()
+        spans = (
+            [int(file.get_tag_item(f"BLOCK_{fact}_{column}_{row}", "TIFF", band) or 0) for fact in ("OFFSET", "SIZE")]
+            for band, (row, column) in places
+        )
+        if all(length and start + length <= size for start, length in spans):
+            return
+    raise OSError("Not all of the GeoTIFF could be written. Is the disk full?")

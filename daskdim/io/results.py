@@ -94,7 +94,7 @@ def _is_result(target: Location) -> bool:
         return rasters.is_own_raster(target)
     if target.ending == ".csv":  # a CSV file has no room for a mark but its header
         with target.fs.open(target.path) as file:
-            return {"score", "feature_1", "share_1"} <= set(pd.read_csv(file, nrows=0).columns)
+            return b'"score","samples"' in file.read(1 << 16).partition(b"\n")[0]
     if target.is_netcdf:
         with open_netcdf(target, **UNDECODED) as stored:
             attrs, names = stored.attrs, set(stored.variables)
