@@ -17,7 +17,7 @@ import numpy as np
 import xarray as xr
 
 from daskdim.core.rows import Array
-from daskdim.labelled.variables import decoded
+from daskdim.labelled.decoding import decoded
 from daskdim.streams.source import Snapshot
 
 
@@ -194,4 +194,4 @@ def _to_chunk_end(blank: Array, lengths: tuple[int, ...]) -> Array:
 
 
 def _reads_as_missing(fill: Any, variable: xr.Variable) -> bool:
-    return not np.isfinite(decoded(xr.Variable((), fill, variable.attrs)).to_numpy())
+    return not np.isfinite(decoded(xr.Variable((), fill, variable.attrs, {"dtype": variable.dtype})).to_numpy())

@@ -35,7 +35,7 @@ class Follower:
         self._baseline = None
         if request.half_life is not None:
             self._baseline = Baseline.of(request.model, request.method, request.half_life, self._source)
-        empty = request.results(self._source.steps(0, 0), self._baseline)
+        empty = request.no_results(self._source, self._baseline)
         self._output = open_output(request, self._source, empty)
         if self._baseline is not None and (checkpoint := self._output.checkpoint()):
             self._baseline = self._baseline.restored(checkpoint)

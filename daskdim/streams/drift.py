@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import io
 import json
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -33,14 +34,17 @@ IN_MEMORY_BYTES = 1 << 23  # a block below this is scored faster than Dask could
 class Baseline:
     """The `model` after some whole blocks of `block` steps.
 
-    `recent` holds, for the last blocks, some unflagged scores over the median that the model expected. Where
-    they run high, because the baseline lags or rests on few rows, the threshold rises in proportion.
+    `recent` holds, for the last blocks, some unflagged scores as shares of the model's threshold. Where their median
+    leaves the `fitted_level`, because the baseline lags or rests on few rows, the threshold moves in proportion.
+    Models of release 0.1 do not know that level. A new row weighs `row_weight`, as a fitted one did on average.
     """
 
     model: Distance
     dim: Hashable
     half_life: float
     block: int
+    row_weight: float
+    fitted_level: float | None
     recent: Array = field(default_factory=lambda: np.full((RECENT_BLOCKS, SCORES_PER_BLOCK), np.nan))
 
     @staticmethod
@@ -56,7 +60,10 @@ class Baseline:
             raise ValueError("`background` already follows drift. Fit without it, or leave out `half_life`.")
         model._quadratic("half_life", tall=True)
         block = min(half_life / BLOCKS_PER_HALF_LIFE, BATCH_BYTES / source.step_bytes)
-        return Baseline(model, source.dim, half_life, max(1, int(block)))
+        assert model._moments is not None
+        level = model._median_score / model.threshold if model._median_score and model.threshold else None
+        row_weight = model._moments.weight / model._moments.count
+        return Baseline(model, source.dim, half_life, max(1, int(block)), row_weight, level)
 
     def results(self, steps: xr.Dataset, method: str) -> xr.Dataset:
         """Under this baseline, which learns nothing."""
@@ -80,41 +87,47 @@ class Baseline:
         return _with_flags(whole, thresholds, self.dim, method), baseline
 
     def to_bytes(self) -> bytes:
-        stored = model_format.to_dataset("Distance", self.model._state() | {"block": self.block, "recent": self.recent})
+        own = {"block": self.block, "fitted_level": self.fitted_level, "recent": self.recent}
+        stored = model_format.to_dataset("Distance", self.model._state() | {"baseline": own})
         arrays = {str(name): variable.to_numpy() for name, variable in stored.data_vars.items()}
-        np.savez(buffer := io.BytesIO(), allow_pickle=False, attrs=json.dumps(stored.attrs), **arrays)
+        np.savez(buffer := io.BytesIO(), attrs=json.dumps(stored.attrs), **arrays)
         return buffer.getvalue()
 
     def restored(self, contents: bytes) -> Baseline:
-        arrays = dict(np.load(io.BytesIO(contents)))
-        attrs = json.loads(arrays.pop("attrs").item())
-        variables = {name: ([f"{name}_{axis}" for axis in range(each.ndim)], each) for name, each in arrays.items()}
-        state = model_format.from_dataset(xr.Dataset(variables, attrs=attrs))
-        return replace(self, model=Distance._from_state(state), block=state["block"], recent=state["recent"])
+        arrays = np.load(io.BytesIO(contents))
+        state = model_format.from_stored(json.loads(arrays["attrs"].item()), arrays)
+        return replace(self, model=Distance._from_state(state), **state["baseline"])
 
     @cached_property
     def _threshold(self) -> float:
         assert self.model.threshold is not None
-        known = self.recent[~np.isnan(self.recent)]
-        if not len(known):
+        count = np.count_nonzero(~np.isnan(self.recent))
+        if self.fitted_level is None or not count:
             return self.model.threshold
-        # The median of all samples is this quantile of the unflagged ones, however many faults were flagged too.
-        level = np.quantile(known, min(1, 0.5 / (1 - self.model._report["contamination"])))
-        return self.model.threshold * float(level) ** (len(known) / (len(known) + PRIOR_SCORES))
+        return self.model.threshold * (self._level / self.fitted_level) ** (count / (count + PRIOR_SCORES))
+
+    @property
+    def _level(self) -> float:
+        """The median of all sound samples is this quantile of the unflagged ones, however many faults there are."""
+        share = min(1, 0.5 / (1 - self.model._report["contamination"]))
+        return float(np.quantile(self.recent[~np.isnan(self.recent)], share))
 
     def _after(self, block: xr.Dataset, score: xr.DataArray) -> Baseline:
-        model, values = self.model, score.to_numpy()
+        model, values = self.model, score.to_numpy().astype(float)
+        assert model._moments is not None and model.threshold is not None
         unflagged = values <= self._threshold
-        if np.count_nonzero(unflagged) <= (1 - MOST_FLAGGED) * np.count_nonzero(~np.isnan(values)):
+        if unflagged.sum() <= (1 - MOST_FLAGGED) * np.count_nonzero(~np.isnan(values)):
             return self
-        assert model._moments is not None
-        # A fit on years of data would hold the baseline back. It weighs no more than endless blocks would.
+        # A fit on years of data would hold the baseline back, so it weighs no more than endless blocks would.
         kept = 0.5 ** (self.block / self.half_life)
-        forget = kept * min(1, values.size / (1 - kept) / model._moments.weight)
-        learnt = model._drifted(block, forget=forget, sample_weights=score.copy(data=unflagged.astype(float)))
-        some = values[unflagged][:: -(-np.count_nonzero(unflagged) // SCORES_PER_BLOCK)] / model._median_score
+        forget = kept * min(1, self.row_weight * values.size / (1 - kept) / model._moments.weight)
+        learnt = model._drifted(block, forget=forget, sample_weights=score.copy(data=self.row_weight * unflagged))
+        some = values[unflagged][:: math.ceil(unflagged.sum() / SCORES_PER_BLOCK)] / model.threshold
         newest = np.pad(some, (0, SCORES_PER_BLOCK - len(some)), constant_values=np.nan)
-        return replace(self, model=learnt, recent=np.vstack([self.recent[1:], newest]))
+        after = replace(self, model=learnt, recent=np.vstack([self.recent[1:], newest]))
+        if self.fitted_level is None and not np.isnan(after.recent[0, 0]):  # the first blocks stand in for the fit
+            return replace(after, fitted_level=after._level or None)
+        return after
 
 
 def with_earlier_answers(results: xr.Dataset, stored: xr.Dataset, dim: Hashable) -> xr.Dataset:

@@ -52,6 +52,11 @@ class Request:
             return self.labelled(baseline.results(self.decoded(part), self.method), part)
         return self.labelled(as_dataset(getattr(self.model, self.method)(self.decoded(part)), self.method), part)
 
+    def no_results(self, source: Snapshot, baseline: Baseline | None) -> xr.Dataset:
+        """The variables of the results, with no steps. To decode some calendars, xarray needs one."""
+        steps = source.steps(0, min(source.length, 1) if needs_times(self.model) else 0)
+        return self.results(steps, baseline).isel({self.dim: slice(0)})
+
     def decoded(self, part: xr.Dataset) -> xr.Dataset:
         """The labels along `dim` stay as they are stored, and so are copied exactly, unless the model reads them."""
         kept = {name for name, coord in part.coords.items() if self.dim in coord.dims and name != self._by}
