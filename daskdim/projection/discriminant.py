@@ -37,10 +37,14 @@ RIDGE = 0.1  # of the mean noise
 GRID_SHARE = 0.8  # of the noise, on an image; nearest rows alone would feed on the noisy bands
 SMOOTH = 2  # adjacent pixels count if, along some axis, their signal is at least as strong as their noise
 DAMPED_AXES = 10  # pairs of rows count less the further apart they are along this many axes
-N_PAIRS = 20_000  # more changed nothing
+PAIRS_PER_ROW = 10  # more changed nothing
 
 
 def find_axes(survey: Survey, options: ProjectionOptions) -> Axes:
+    return on_one_core(_solve, survey, options)
+
+
+def _solve(survey: Survey, options: ProjectionOptions) -> Axes:
     graph = Graph.of(survey, options)
     variances, principal = principal_range(survey.spectrum)
     rows, count = graph.rows.values, len(graph.rows)
@@ -48,20 +52,18 @@ def find_axes(survey: Survey, options: ProjectionOptions) -> Axes:
     coordinates = rows[:, : ROUNDS[0].n_axes]
     for this, following in zip(ROUNDS, (*ROUNDS[1:], ROUNDS[-1])):
         k = options.n_neighbors or max(int(np.ceil(this.per_log * np.log(count))), graph.fewest_neighbours)
-        noise = noise_of_links(
-            rows, graph.links(coordinates, k, this.n_queries if options.queries == "auto" else count)
-        )
+        noise = noise_of_links(rows, graph.links(coordinates, k, this.n_queries))
         ridge = ridge_of(variances, noise, RIDGE)
         if of_grid is not None:
             noise = (1 - GRID_SHARE) * noise + GRID_SHARE * of_grid * (np.trace(noise) / np.trace(of_grid))
             ridge *= 1 - GRID_SHARE
-        ratios, axes = on_one_core(separating_axes, variances, noise, ridge)
+        ratios, axes = separating_axes(variances, noise, ridge)
         coordinates = rows @ signal_axes(ratios, axes, following.n_axes)
     spread = _damped_covariance(graph.rows.with_values(rows @ axes), survey.options.seed)
-    ratios, turn = on_one_core(descending_eigh, spread + ridge * axes.T @ axes)
+    ratios, turn = descending_eigh(spread + ridge * axes.T @ axes)
     return Axes(
         ratios,
-        principal @ on_one_core(uncorrelated, variances, axes @ turn),
+        principal @ uncorrelated(variances, axes @ turn),
         report={"n_neighbors": k, "rows_searched": count, "grid_used": of_grid is not None},
     )
 
@@ -83,7 +85,7 @@ def _damped_covariance(rows: Rows, seed: int) -> Array:
     """
     from scipy.sparse import csr_array
 
-    first, second = np.random.default_rng(seed).integers(len(rows), size=(2, N_PAIRS))
+    first, second = np.random.default_rng(seed).integers(len(rows), size=(2, PAIRS_PER_ROW * len(rows)))
     steps = rows.values[first, :DAMPED_AXES] - rows.values[second, :DAMPED_AXES]
     weights = rows.weights_or_ones() / rows.weights_or_ones().max()
     weights = weights[first] * weights[second] / (np.vecdot(steps, steps) + 2 * DAMPED_AXES)  # 2 for each axis is noise

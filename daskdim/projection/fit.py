@@ -68,7 +68,7 @@ def fit_projection(
         n_neighbors: The neighbours of each query row. By default 2 ln(n) and, for nnDIM, more for up to
             5 features; ln(n) for "lpp".
         queries: How many rows ask for their neighbours: "auto", "all" or a count. For nnDIM the neighbours
-            always come from all rows. For "discriminant" and "lpp" they come from the rows that ask.
+            always come from all rows. For "discriminant" and "lpp" that many rows are sampled and searched.
         neighbors: The search of nnDIM: "auto", "exact", "cells" or "pynndescent".
     """
     given = FitInput.of(data, dims, locals())

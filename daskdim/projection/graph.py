@@ -22,14 +22,21 @@ if TYPE_CHECKING:
 
 EIGENVALUE = "variance / variance between neighbours"
 SEEKS_NEIGHBOURS = True
-SEARCHED_ROWS = 6000  # enough for the hidden clusters of docs/evidence-projections.md; each round's time grows with it
+# A quarter of the rows are searched, within these bounds, so that the fit takes about as long as nnDIM's.
+SEARCHED_SHARE, FEWEST_SEARCHED, MOST_SEARCHED = 0.25, 4096, 8192
+LARGEST_SEARCH = 1 << 17  # rows that a user may ask for; so many take minutes
 REACH, MOST_NEIGHBOURS = 0.3, 150  # neighbours span this share of each axis, which finds a gap among 2 to 5 of them
 QUERIES_IN_BATCH = 512  # for one thread
 
 
 def take_survey(given: FitInput, options: ProjectionOptions) -> Survey:
-    # One neighbour that a rounding error swaps would change the later rounds.
     size = _searched_rows(options, given.source.n_samples)
+    if size > LARGEST_SEARCH:
+        raise ValueError(
+            f"queries={options.queries!r} would compare {size:,} rows with each other, and this method allows "
+            f"{LARGEST_SEARCH:,}. Lower `queries`, or leave it at 'auto'."
+        )
+    # One neighbour that a rounding error swaps would change the later rounds.
     return given.survey(
         sample_size=max(size, SAMPLE_ROWS), residual=False, rank=options.rank, is_chaotic=True, draws_gaps=True
     )
@@ -41,6 +48,7 @@ class Graph:
 
     rows: Rows
     window: TimeWindow
+    all_ask: bool
 
     @staticmethod
     def of(survey: Survey, options: ProjectionOptions) -> Graph:
@@ -56,7 +64,7 @@ class Graph:
             sample = sample if dither is None else dither(sample)
         rows = survey.standardiser.encode_rows(sample, float)
         rows = rows.with_values(rows.values @ principal_range(survey.spectrum)[1])
-        return Graph(rows, options.window)
+        return Graph(rows, options.window, options.queries != "auto")
 
     @property
     def fewest_neighbours(self) -> int:
@@ -65,12 +73,12 @@ class Graph:
         return int(np.clip(count * REACH**rank, 1, MOST_NEIGHBOURS))
 
     def links(self, coordinates: Array, k: int, n_queries: int) -> csr_array:
-        """From `n_queries` of the rows to the k that are nearest in these `coordinates`, with the queries' weights."""
+        """From `n_queries` rows, or all, to the k nearest in these `coordinates`, with the queries' weights."""
         from scipy.sparse import csr_array
 
         count = len(self.rows)
         index = ExactIndex(self.rows.with_values(coordinates), self.window)
-        asking, k = _evenly(count, min(n_queries, count)), max(1, min(k, count // 2))
+        asking, k = _evenly(count, count if self.all_ask else min(n_queries, count)), max(1, min(k, count // 2))
         batches = [index.rows.take(asking[span]) for span in spans(0, len(asking), QUERIES_IN_BATCH)]
         targets = np.concatenate(in_threads(lambda batch: index.search(batch, k).targets, batches)).ravel()
         starts, targets = asking.repeat(k)[targets >= 0], targets[targets >= 0]
@@ -80,7 +88,9 @@ class Graph:
 
 
 def _searched_rows(options: ProjectionOptions, n_rows: int) -> int:
-    return min(n_rows, {"auto": SEARCHED_ROWS, "all": n_rows}.get(str(options.queries)) or int(options.queries))
+    if options.queries == "auto":
+        return int(np.clip(SEARCHED_SHARE * n_rows, FEWEST_SEARCHED, MOST_SEARCHED))
+    return n_rows if options.queries == "all" else min(n_rows, int(options.queries))
 
 
 def _distinct(sample: Rows, survey: Survey) -> Rows:

@@ -13,18 +13,24 @@ from daskdim.survey.survey import Survey
 
 __all__ = ["EIGENVALUE", "SEEKS_NEIGHBOURS", "find_axes", "take_survey"]
 
+N_QUERIES = 2048  # as in the last round of the discriminant
+
 
 def find_axes(survey: Survey, options: ProjectionOptions) -> Axes:
+    return on_one_core(_solve, survey, options)
+
+
+def _solve(survey: Survey, options: ProjectionOptions) -> Axes:
     graph = Graph.of(survey, options)
     variances, principal = principal_range(survey.spectrum)
     rows, count = graph.rows.values, len(graph.rows)
     k = options.n_neighbors or max(int(np.log(count)), graph.fewest_neighbours)
-    links = graph.links(rows, k, count)
+    links = graph.links(rows, k, N_QUERIES)
     noise = noise_of_links(rows, links.maximum(links.T))  # two rows are joined if either is near the other
     # The ridge grows with the noise's sampling error. Without one, wide data could be given any shape at all.
-    ratios, axes = on_one_core(separating_axes, variances, noise, ridge_of(variances, noise, len(variances) / count))
+    ratios, axes = separating_axes(variances, noise, ridge_of(variances, noise, len(variances) / count))
     return Axes(
         ratios,
-        principal @ on_one_core(uncorrelated, variances, axes),
+        principal @ uncorrelated(variances, axes),
         report={"n_neighbors": k, "rows_searched": count},
     )
