@@ -58,6 +58,7 @@ def test_what_may_differ_between_two_scenes_of_one_sensor(scene, saved):
             "is_good": ("band", [1, 1, 1, year % 2]),
             "checked": ("band", pd.date_range(str(year), periods=4)),
             "time": pd.Timestamp(str(year)),
+            "common_name": ("band", np.array(["blue", None, {"a": 1}, "nir"], object)),
         }
         return scene.assign_coords(coords).assign_attrs(long_name=(*described[:3], described[3] if shift else None))
 
@@ -185,6 +186,11 @@ def test_weights_may_be_repeated_to_the_shape_of_the_data(field, dims, role, chu
         assert_allclose(field.drop_attrs().dim.score(dims, **{role: weights}), expected)
     with pytest.raises(ValueError, match="varies along the dimension 'time'"):
         field.drop_attrs().dim.score(dims, **{role: field**2}).compute()
+
+
+def test_repeated_weights_skip_a_variable_without_their_features(field):
+    data, area = field.to_dataset().assign(index=field[:, 0, 0].drop_vars(["lat", "lon"]) ** 2), 2 + field.lat / 90
+    assert_allclose(*(data.dim.score("time", feature_weights=each) for each in (area, area.broadcast_like(field))))
 
 
 def test_area_weights_find_latitude_and_its_role(field):

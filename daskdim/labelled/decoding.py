@@ -148,6 +148,9 @@ class Decoding:
             if part is None:
                 return None
             parts.append(np.asarray(part))
+        if strictly and not (parts[0].all() and all(np.isfinite(part).all() for part in parts)):
+            given = {key: attrs[key] for key in SCALES if key in attrs}
+            raise ValueError(f"The attributes {given} of {self.who} give no usable scale. Correct or remove them.")
         is_neutral = (parts[0] == 1).all() and (parts[1] == 0).all()  # as from a GeoTIFF
         return None if is_neutral else Packing(*parts)
 

@@ -208,7 +208,7 @@ def _find(wanted: pd.Index, present: pd.Index, is_longitude: bool = False) -> Ar
     are_numbers = kinds <= set("iuf") and ("f" in kinds or is_longitude)
     if len(present) == 0 or wanted.hasnans or present.hasnans or not are_numbers:
         if "O" in kinds:  # bytes match their text, and unusual labels are saved as text
-            wanted, present = (pd.Index([_as_text(label) for label in index]) for index in (wanted, present))
+            wanted, present = (pd.Index([as_text(label) for label in index]) for index in (wanted, present))
         return present.get_indexer(wanted)
     # Labels that went through float32 still match, but two wanted labels never share one that is present.
     goals, order = wanted.to_numpy(float), np.argsort(present.to_numpy(float))
@@ -232,8 +232,8 @@ def _are_same(wanted: Array, present: Array, period: float | None = None, near: 
     if not {wanted.dtype.kind, present.dtype.kind} <= set("iuf"):
         if wanted.dtype.kind == present.dtype.kind != "O":
             return (wanted == present) | (pd.isna(wanted) & pd.isna(present))
-        as_text = np.vectorize(_as_text, otypes=[object])
-        return np.asarray(as_text(wanted) == as_text(present))
+        texts = np.vectorize(as_text, otypes=[object])
+        return np.asarray(texts(wanted) == texts(present))
     if (same := np.asarray(wanted == present)).all():
         return same
     distinct = np.unique(wanted[np.isfinite(wanted)].astype(float))
@@ -246,8 +246,10 @@ def _are_same(wanted: Array, present: Array, period: float | None = None, near: 
 
 
 def _sorted(values: Array) -> Array:
-    return np.sort(values if values.dtype.kind != "O" else np.array(list(map(_as_text, values.flat))), axis=None)
+    return np.sort(values if values.dtype.kind != "O" else np.array(list(map(as_text, values.flat))), axis=None)
 
 
-def _as_text(label: object) -> str:
-    return label.decode(errors="replace") if isinstance(label, bytes) else str(label)
+def as_text(label: object) -> str:
+    if isinstance(label, bytes):
+        return label.decode(errors="replace")
+    return "" if label is None else str(label)

@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 import xarray as xr
 
+from daskdim.labelled.matching import as_text
+
 Labelled = TypeVar("Labelled", bound=xr.Dataset | xr.DataArray)
 
 MOST_STORED_CHUNKS = 10_000  # beyond this many files, uneven chunks are not worth keeping
@@ -24,6 +26,8 @@ def writable(variable: xr.Variable) -> xr.Variable:
     encoding = {key: variable.encoding[key] for key in _MEANING if is_numeric and key in variable.encoding}
     if np.dtype(encoding.get("dtype", float)).kind not in "iuf":  # such as zarr's own dates
         del encoding["dtype"]
+    if variable.dtype == np.float16:  # which NetCDF lacks
+        encoding["dtype"] = np.dtype(np.float32)
     if "_FillValue" in encoding:  # xarray reads both, but refuses to write them if they differ
         encoding.pop("missing_value", None)
     variable.encoding = encoding
@@ -39,7 +43,7 @@ def as_coordinate(variable: xr.Variable) -> xr.Variable:
     if variable.dtype == object and variable.chunks is None and not isinstance(variable, xr.IndexVariable):
         values = variable.to_numpy()
         if any(item is None or isinstance(item, dict | set | list | tuple) for item in values.flat):  # from STAC
-            variable.data = np.vectorize(_as_text, otypes=[object])(values)
+            variable.data = np.vectorize(as_text, otypes=[object])(values)
     return variable
 
 
@@ -76,13 +80,7 @@ def _as_attribute(value: Any) -> Any:
     if isinstance(value, np.ndarray) and value.ndim < 2 and value.dtype.kind in "iufU":
         return value
     are_numbers = all(isinstance(item, int | float | np.number) and not isinstance(item, bool) for item in items)
-    return value if are_numbers or all(isinstance(item, str) for item in items) else _as_text(value)
-
-
-def _as_text(value: Any) -> str:
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
+    if are_numbers or all(isinstance(item, str) for item in items):
+        return value
     value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
-    if isinstance(value, dict | list | tuple | bool):
-        return json.dumps(value, default=str)
-    return "" if value is None else str(value)
+    return json.dumps(value, default=str) if isinstance(value, dict | list | tuple | bool) else as_text(value)

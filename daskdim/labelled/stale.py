@@ -15,7 +15,9 @@ from daskdim.core.rows import Array
 PROBE_WINDOWS = 5  # the first chunk, the last, and three between
 PROBE_SIZE = 1 << 15  # values in all: enough to see a share of 0.1%, and sorted in under a millisecond
 MOST_CODES = 8  # MODIS products, which have the most, put seven codes outside their valid range
-SPIKE = 4  # no value of a smooth distribution is this many times as common as all that are next to it
+SPIKE = 2  # no value of a smooth distribution is this many times as common as all that are next to it
+ZERO_SPIKE = 4  # the same for the 0 of a difference, where the distribution has a sharp peak
+FEW = 4  # a count that chance gives, and the neighbours on each side that a value is compared with
 MANY = 0.2  # a share that stray values do not reach, and that the smaller side of a skewed difference does
 NEARLY_ALL = 0.9  # a change of units leaves at most a tail inside the old range
 FEWEST_NEGATIVE = 3  # distinct values: one or two may be codes
@@ -137,11 +139,11 @@ def judge_fill(values: Array, fill: float) -> FillVerdict:
     split, found = int(np.searchsorted(distinct, fill)), np.count_nonzero(values == fill)
     if split in (0, len(distinct)):
         return "holds"
-    is_spike = found > SPIKE * counts[max(0, split - SPIKE) : split + SPIKE].max()
+    is_spike = found > (ZERO_SPIKE if fill == 0 else SPIKE) * counts[max(0, split - FEW) : split + FEW].max()
     if min(counts[:split].sum(), counts[split:].sum()) < counts.sum() * MANY / 2:  # in a tail, only by clear evidence
-        return "data" if found > SPIKE and not is_spike else "holds"
+        return "data" if found > FEW and not is_spike else "holds"
     if not is_spike:
-        return "data" if fill == 0 or found > SPIKE else "holds"
+        return "data" if fill == 0 or found > FEW else "holds"
     return "unknown" if fill == 0 else "holds"
 
 

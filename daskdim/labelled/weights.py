@@ -90,7 +90,8 @@ def _latitude(data: Data, used: Sequence[xr.Variable]) -> xr.DataArray:
 
 def _concerns_others(weights: xr.DataArray, dims: Sequence[Hashable], layout: Layout) -> bool:
     """Whether the weights lie along other variables' features alone, as depth weights do for a surface field."""
-    return bool(weights.dims) and set(weights.dims) <= set(layout.sizes) - set(dims)
+    along = set(weights.dims) & set(layout.sizes)
+    return bool(along) and along.isdisjoint(dims)
 
 
 def _aligned(argument: str, weights: Any, data: Data, dims: Sequence[Hashable], other: str) -> xr.Variable:
