@@ -10,7 +10,7 @@ from support import clustered, table
 
 from daskdim.core.moments import Moments
 from daskdim.projection.nndim import information
-from daskdim.survey import tall
+from daskdim.survey import survey
 
 KINDS = {
     "normal": lambda rng, shape: rng.standard_normal(shape) + rng.standard_normal((shape[0], 1)),
@@ -58,7 +58,7 @@ def test_a_large_archive_keeps_its_rank_and_scores(monkeypatch, metric, copies):
     values = clustered(30_000, 20)[0].astype("f4")
     data = table(np.column_stack([values, 2 * values[:, :copies]]), (10_000, 30))
     exact = data.dim.fit_distance("sample", metric=metric)
-    monkeypatch.setattr(tall, "QUICK_ELEMENTS", 0)
+    monkeypatch.setattr(survey, "QUICK_ELEMENTS", 0)
     quick = data.dim.fit_distance("sample", metric=metric)
     assert quick.report["rank"] == 20
     assert_allclose(quick.score(data), exact.score(data), rtol=1e-5)

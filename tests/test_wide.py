@@ -75,6 +75,20 @@ def test_the_wide_distance_equals_the_tall_one(monkeypatch, tmp_path, options):
             _ = wide.matrix
 
 
+@pytest.mark.parametrize("repeated", [0, 3])
+def test_float32_products_change_no_rank_and_hardly_an_axis(monkeypatch, rng, repeated):
+    values = (rng.standard_normal((90, 3)) * [3, 2, 1] @ rng.standard_normal((3, 6000)) + 50).astype("f4")
+    values += rng.standard_normal(values.shape)
+    values[90 - repeated :] = values[:repeated]
+    exact = table(values, (90, 3000)).dim.fit_projection("sample", method="pca", n_components=3)
+    monkeypatch.setattr(survey, "QUICK_ELEMENTS", 0)
+    quick = table(values, (90, 3000)).dim.fit_projection("sample", method="pca", n_components=3)
+    assert quick.report["rank"] == 89 - repeated
+    assert np.array_equal(quick.eigenvalues, exact.eigenvalues) == bool(repeated)
+    assert_allclose(quick.eigenvalues, exact.eigenvalues, rtol=1e-4)
+    assert_allclose(quick.components, exact.components, atol=1e-6)
+
+
 def test_60_samples_of_50000_features(rng):
     values = rng.standard_normal((60, 4)) * [9, 7, 5, 3] @ rng.standard_normal((4, 50_000)) + rng.random((60, 50_000))
     data = table(values, (60, 7000))

@@ -1,7 +1,8 @@
 """The compiled loop that conditions a Gaussian on each row's known features.
 
 With P the precision matrix, the gaps g of a centred row x have the covariance inv(P_gg) and the mean
--inv(P_gg) (P x)_g, where x is 0 in its gaps. So a row costs one solve of the size of its gaps.
+-inv(P_gg) (P x)_g, where x is 0 in its gaps. So a row costs one solve of the size of its gaps. Such solves are too
+small to vectorise, so a batch of rows is solved side by side: the last axis of each array runs over its rows.
 """
 
 from __future__ import annotations
@@ -11,104 +12,136 @@ import numpy as np
 from daskdim.core.compiling import compiled, inlined
 from daskdim.core.rows import Array
 
+LANES = 64  # rows in a batch: enough to hide the start of each inner loop
+BATCH_ELEMENTS = 1 << 20  # with fewer rows where their factors would exceed this
+
 # Knuth's linear congruential generator for 64 bits, of which the upper half is used.
 _MULTIPLIER, _INCREMENT = np.uint64(6364136223846793005), np.uint64(1442695040888963407)
 
 
 @inlined
-def _factorise(precision: Array, gaps: Array, count: int, upper: Array) -> None:
-    """The Cholesky factor U of P_gg = U'U, with the reciprocals of its diagonal. Each inner loop runs along a row."""
-    size = np.uint64(count)
+def _factorise(precision: Array, gaps: Array, counts: Array, size: int, lower: Array, total: Array) -> None:
+    """The Cholesky factors L of P_gg = LL', with the reciprocals of their diagonals, padded with the identity."""
     for i in range(size):
-        for j in range(i, size):
-            upper[i, j] = precision[gaps[i], gaps[j]]
-    for k in range(size):
-        after = np.uint64(k + np.uint64(1))
-        upper[k, k] = reciprocal = 1 / np.sqrt(upper[k, k])
-        for j in range(after, size):
-            upper[k, j] *= reciprocal
-        for i in range(after, size):
-            factor = upper[k, i]
-            for j in range(i, size):
-                upper[i, j] -= factor * upper[k, j]
+        for j in range(i + 1):
+            for lane in range(len(total)):
+                total[lane] = precision[gaps[i, lane], gaps[j, lane]] if i < counts[lane] else i == j
+            for k in range(j):
+                for lane in range(len(total)):
+                    total[lane] -= lower[i, k, lane] * lower[j, k, lane]
+            if i == j:
+                for lane in range(len(total)):
+                    lower[i, i, lane] = 1 / np.sqrt(total[lane])
+            else:
+                for lane in range(len(total)):
+                    lower[i, j, lane] = total[lane] * lower[j, j, lane]
 
 
 @inlined
-def _solve_transposed(upper: Array, count: int, vector: Array) -> None:
-    for i in range(np.uint64(count)):
-        vector[i] = value = vector[i] * upper[i, i]
-        for j in range(np.uint64(i + np.uint64(1)), np.uint64(count)):
-            vector[j] -= value * upper[i, j]
+def _solve_lower(lower: Array, size: int, vectors: Array, total: Array) -> None:
+    for i in range(size):
+        total[:] = 0
+        for k in range(i):
+            for lane in range(len(total)):
+                total[lane] += lower[i, k, lane] * vectors[k, lane]
+        for lane in range(len(total)):
+            vectors[i, lane] = (vectors[i, lane] - total[lane]) * lower[i, i, lane]
 
 
 @inlined
-def _solve(upper: Array, count: int, vector: Array) -> None:
-    for signed in range(count - 1, -1, -1):
-        i, total = np.uint64(signed), 0.0
-        for j in range(np.uint64(signed + 1), np.uint64(count)):
-            total += upper[i, j] * vector[j]
-        vector[i] = (vector[i] - total) * upper[i, i]
+def _solve_upper(lower: Array, size: int, vectors: Array, total: Array) -> None:
+    for step in range(size):
+        i = np.uint64(size - 1 - step)
+        total[:] = 0
+        for k in range(np.uint64(size - step), np.uint64(size)):
+            for lane in range(len(total)):
+                total[lane] += lower[k, i, lane] * vectors[k, lane]
+        for lane in range(len(total)):
+            vectors[i, lane] = (vectors[i, lane] - total[lane]) * lower[i, i, lane]
 
 
 @inlined
-def _add_noise(state: np.uint64, count: int, vector: Array) -> None:
+def _add_noise(state: np.uint64, count: int, vectors: Array, lane: int) -> None:
     """Standard normal values, by Box and Muller's transform."""
     for i in range(count):
         first = state * _MULTIPLIER + _INCREMENT
         state = first * _MULTIPLIER + _INCREMENT
         radius = np.sqrt(-2 * np.log(((first >> np.uint64(32)) + 0.5) / 2.0**32))
-        vector[i] += radius * np.cos((state >> np.uint64(32)) * (2 * np.pi / 2.0**32))
+        vectors[i, lane] += radius * np.cos((state >> np.uint64(32)) * (2 * np.pi / 2.0**32))
+
+
+@compiled
+def count_gaps(values: Array) -> Array:
+    counts = np.zeros(len(values), np.uint16)  # few bits sort fastest
+    for row in range(len(values)):
+        count = 0
+        for column in range(values.shape[1]):
+            count += not np.isfinite(values[row, column])
+        counts[row] = count
+    return counts
 
 
 @compiled
 def fill_gaps(
-    values: Array, mean: Array, deviations: Array, precision: Array, hashes: Array, shares: Array, spread: Array
+    values: Array,
+    rows: Array,
+    most_gaps: int,
+    mean: Array,
+    deviations: Array,
+    precision: Array,
+    hashes: Array,
+    shares: Array,
+    spread: Array,
 ) -> None:
-    """Fill `values` (n, p) in place, given the `precision` of the standardised features.
+    """Fill these `rows` of `values` (n, p) in place, given the `precision` of the standardised features.
 
-    Unless `hashes` is empty, each row's seeds a draw. Unless `shares` is empty, each row adds its share of its
-    gaps' covariance to `spread` (p, p).
+    It is fastest with the rows in order of their number of gaps. Unless `hashes` is empty, each row's seeds a draw.
+    Unless `shares` is empty, each row adds its share of its gaps' covariance to `spread` (p, p).
     """
-    width = values.shape[1]
-    scale = np.zeros(width)
+    width, lanes = values.shape[1], max(1, min(LANES, len(rows), BATCH_ELEMENTS // most_gaps**2))
+    scale, centred, found = np.zeros(width), np.empty(width), np.empty(width + 1, np.uint32)
     for column in range(width):
         scale[column] = 1 / deviations[column] if deviations[column] > 0 else 0
-    centred, vector, upper = np.empty(width), np.empty(width), np.empty((width, width))
-    gaps, factored, n_factored = np.zeros(width + 1, np.uint64), np.zeros(width, np.uint64), 0
-    for row in range(len(values)):
-        count = 0
-        for column in range(width):  # without a branch, which random gaps would defeat
-            gaps[np.uint64(count)] = column
-            count += not np.isfinite(values[row, column])
-        for column in range(width):
-            value = values[row, column]
-            centred[column] = (value - mean[column]) * scale[column] if np.isfinite(value) else 0.0
+    gaps, counts = np.zeros((most_gaps, lanes), np.uint32), np.zeros(lanes, np.int64)
+    lower, vectors, total = np.empty((most_gaps, most_gaps, lanes)), np.empty((most_gaps, lanes)), np.empty(lanes)
 
-        # Under a cloud or from a dead sensor, one row after another has the same gaps.
-        is_same = count == n_factored
-        for i in range(count):
-            is_same &= gaps[i] == factored[i]
-            factored[i] = gaps[i]
-        n_factored = count
-        if not is_same:
-            _factorise(precision, gaps, count, upper)
-
-        for i in range(count):
-            total = 0.0
+    for start in range(0, len(rows), lanes):
+        batch = min(lanes, len(rows) - start)
+        is_same = True  # under a cloud or from a dead sensor, one batch after another has the same gaps
+        vectors[:] = 0
+        for lane in range(batch):
+            row, count = np.uint64(rows[start + lane]), 0
             for column in range(width):
-                total -= precision[gaps[i], column] * centred[column]
-            vector[i] = total
-        _solve_transposed(upper, count, vector)
-        if len(hashes):
-            _add_noise(hashes[row], count, vector)
-        _solve(upper, count, vector)
-        for i in range(count):
-            values[row, gaps[i]] = mean[gaps[i]] + deviations[gaps[i]] * vector[i]
+                value = values[row, column]
+                centred[column] = (value - mean[column]) * scale[column] if np.isfinite(value) else 0.0
+            for column in range(width):  # without a branch, which random gaps would defeat
+                found[np.uint64(count)] = column
+                count += not np.isfinite(values[row, column])
+            is_same &= count == counts[lane]
+            counts[lane] = count
+            for i in range(count):
+                is_same &= gaps[i, lane] == found[i]
+                gaps[i, lane], pull = found[i], 0.0
+                for column in range(width):
+                    pull -= precision[found[i], column] * centred[column]
+                vectors[i, lane] = pull
+        size = counts.max()
+        if not is_same:
+            _factorise(precision, gaps, counts, size, lower, total)
+        _solve_lower(lower, size, vectors, total)
+        for lane in range(batch if len(hashes) else 0):
+            _add_noise(hashes[rows[start + lane]], counts[lane], vectors, lane)
+        _solve_upper(lower, size, vectors, total)
+        for lane in range(batch):
+            row = np.uint64(rows[start + lane])
+            for i in range(counts[lane]):
+                values[row, gaps[i, lane]] = mean[gaps[i, lane]] + deviations[gaps[i, lane]] * vectors[i, lane]
 
-        for i in range(count if len(shares) and shares[row] > 0 else 0):
-            for j in range(count):
-                vector[j] = shares[row] * (i == j)
-            _solve_transposed(upper, count, vector)
-            _solve(upper, count, vector)
-            for j in range(count):
-                spread[gaps[i], gaps[j]] += vector[j]
+        for i in range(size if len(shares) else 0):
+            vectors[:] = 0
+            vectors[i] = 1
+            _solve_lower(lower, size, vectors, total)
+            _solve_upper(lower, size, vectors, total)
+            for lane in range(batch):
+                for j in range(counts[lane] if i < counts[lane] else 0):
+                    spread[gaps[i, lane], gaps[j, lane]] += shares[rows[start + lane]] * vectors[j, lane]

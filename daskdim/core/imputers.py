@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from daskdim.core.rows import Array, Sized, State, scramble
+from daskdim.core.rows import Array, Sized, State, scramble, tiles
 from daskdim.core.spectrum import descending_eigh
 
 ROWS_PER_DIRECTION = 4  # a regression on more directions than this allows adds over a third to its error
@@ -31,10 +32,10 @@ class CovarianceImputer(Sized):
         """The rows, filled. With their `positions`, each gap is drawn at random about its expected value."""
         return self._solve(values, np.empty(0, np.uint64) if positions is None else scramble(positions, seed))[0]
 
-    def with_uncertainty(self, values: Array, weights: Array) -> tuple[Array, Array]:
-        """The filled rows, and the weighted mean of their gaps' covariances (p, p), which the filled values lack."""
-        filled, spread = self._solve(values, np.empty(0, np.uint64), weights / weights.sum())
-        return filled, spread * np.outer(self._deviations, self._deviations)
+    def uncertainty(self, values: Array, weights: Array) -> Array:
+        """The weighted mean of the covariances (p, p) of the rows' gaps, which the filled values lack."""
+        spread = self._solve(values, np.empty(0, np.uint64), weights / weights.sum())[1]
+        return spread * np.outer(self._deviations, self._deviations)
 
     @property
     def unexplained(self) -> Array:
@@ -42,11 +43,16 @@ class CovarianceImputer(Sized):
         return self._deviations**2 / self._precision.diagonal()
 
     def _solve(self, values: Array, hashes: Array, shares: Array | None = None) -> tuple[Array, Array]:
-        from daskdim.core.conditioning import fill_gaps  # loads numba
+        from daskdim.core.conditioning import count_gaps, fill_gaps  # loads numba
 
         filled, shares = np.array(values, order="C"), np.empty(0) if shares is None else shares
         spread = np.zeros(self.covariance.shape if len(shares) else (0, 0))
-        fill_gaps(filled, np.array(self.mean), self._deviations, self._precision, hashes, shares, spread)
+        gaussian = np.array(self.mean), self._deviations, self._precision
+        for tile in tiles(*filled.shape, least=1024):
+            counts = count_gaps(filled[tile])
+            rows = tile.start + np.argsort(counts, kind="stable")[np.count_nonzero(counts == 0) :]
+            if len(rows):
+                fill_gaps(filled, rows, int(counts.max()), *gaussian, hashes, shares, spread)
         return filled, spread
 
     @cached_property
@@ -94,7 +100,7 @@ class FactorImputer(Sized):
         known = np.isfinite(values)
         with np.errstate(over="ignore", invalid="ignore"):
             scaled = np.where(known, (values - self.mean) * self.scale, 0)
-            expected = self.expected(scaled, known) / self.scale + self.mean
+            expected = self.expected(scaled, known, values.dtype) / self.scale + self.mean
             return np.where(known, values, expected.astype(values.dtype))
 
     def with_uncertainty(self, values: Array, weights: Array) -> tuple[Array, Array]:
@@ -106,13 +112,12 @@ class FactorImputer(Sized):
         filled = np.where(known, values, expected / self.scale + self.mean)
         return filled, noise * (1 - seen / weights.sum()) / self.scale**2
 
-    def expected(self, scaled: Array, known: Array) -> Array:
+    def expected(self, scaled: Array, known: Array, precision: DTypeLike = float) -> Array:
         """The common part of scaled rows, from the values `known`. The others must be 0."""
-        return _factors(scaled, known, self._loadings) @ self._loadings.T
-
-    @cached_property
-    def _loadings(self) -> Array:
-        return self.loadings.astype(float)
+        loadings = self.loadings.astype(precision, copy=False)
+        unit = np.sqrt(np.vecdot(scaled, scaled))[:, None] + 1e-300  # so that no square leaves float32's range
+        rows = np.divide(scaled, unit, out=np.empty(scaled.shape, precision))
+        return (_factors(rows, known.astype(precision), loadings) * unit) @ loadings.T
 
 
 Imputer = CovarianceImputer | FactorImputer

@@ -109,12 +109,17 @@ def _in_float32(values: Array, weights: Array | None) -> Moments | None:
 
 
 def _is_sound(moments: Moments, origin: Array, share: float) -> bool:
-    """Whether the squares about `origin` are within float32's range, and no direction has under this share of them."""
+    """Whether float32 products about `origin` leave every direction its digits."""
     squares = moments.weight * (moments.variance + (moments.mean - origin) ** 2)
-    if not ((squares > 1e-15) & (squares < 1e35)).all():
+    return is_above(moments.scatter, squares, share)
+
+
+def is_above(scatter: Array, squares: Array, share: float) -> bool:
+    """Whether the `squares` are within float32's range, and no direction of `scatter` has under this share of them."""
+    if not ((squares > 1e-15) & (squares < 1e35)).all() or not np.isfinite(scatter).all():
         return False
     try:
-        np.linalg.cholesky(moments.scatter - np.diag(share * squares))
+        np.linalg.cholesky(scatter - np.diag(share * squares))
     except np.linalg.LinAlgError:
         return False
     return True

@@ -13,7 +13,7 @@ MOST_ITERATIONS = 100  # a feature in a tenth of the rows gains a tenth in each
 SETTLED = 0.002  # of the gaps' own variance or deviation; sampling moves the estimates more
 FACTOR_ITERATIONS = 3  # scattered gaps lose four fifths of their error in each
 MOST_GAPS = 48  # typical of a row with gaps of its own. With more, its solve costs over twenty times its moments.
-WORK = 1e8  # multiplications in one iteration for the gaps' covariances: some 50 ms
+WORK = 3e7  # multiplications in one iteration for the gaps' covariances: about as long as the rest of it
 
 
 def fit_imputer(sample: Rows, fewest_seen: int, *, cross: bool) -> tuple[Imputer, Array]:
@@ -28,30 +28,22 @@ def fit_imputer(sample: Rows, fewest_seen: int, *, cross: bool) -> tuple[Imputer
     filled = np.where(known, values, level + weights @ np.where(known, values - level, 0) / seen)
     lacking = Moments.of(filled, weights, cross=False).variance * (weights.sum() / seen - 1)
 
-    # Sorted, rows with the same gaps share their solves.
-    _, patterns, copies = np.unique(np.packbits(known, axis=1), axis=0, return_inverse=True, return_counts=True)
+    # Rows with the same gaps share their solves.
+    packed = np.ascontiguousarray(np.packbits(known, axis=1))
+    _, patterns, copies = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_inverse=True, return_counts=True)
     costs = np.count_nonzero(~known, axis=1) ** 3.0
     if not cross or np.mean(costs / copies[patterns]) > MOST_GAPS**3:
         return _fit_factors(values, filled, weights, lacking)
     # The sample is in random order, so its first rows can stand for all in the costly covariances.
-    shares = np.where(np.cumsum(costs) - costs <= WORK, weights, 0)
-    order = np.argsort(patterns, kind="stable")
-    count = min(fewest_seen, len(values))
-    return _fit_covariance(values[order], filled[order], weights[order], shares[order], np.diag(lacking), count)
-
-
-def _fit_covariance(
-    values: Array, filled: Array, weights: Array, shares: Array, lacking: Array, count: int
-) -> tuple[Imputer, Array]:
+    first = np.flatnonzero(np.cumsum(costs) - costs <= WORK)
+    first, lacking = first[np.argsort(patterns[first], kind="stable")], np.diag(lacking)
     for _ in range(MOST_ITERATIONS):
-        moments, earlier, uncertainty = Moments.of(filled, weights), filled, lacking.diagonal()
-        imputer = CovarianceImputer(moments.mean, moments.covariance + lacking, count)
-        filled, lacking = imputer.with_uncertainty(values, shares)
-        moved = np.abs(weights @ (filled - earlier)) / moments.weight
+        moments, earlier, uncertainty = Moments.of(filled, sample.weights), filled, lacking.diagonal()
+        imputer = CovarianceImputer(moments.mean, moments.covariance + lacking, min(fewest_seen, len(values)))
+        filled, lacking = imputer(values), imputer.uncertainty(values[first], weights[first])
+        moved = np.maximum(np.abs(weights @ (filled - earlier)) / moments.weight - EPSILON * np.abs(moments.mean), 0)
         is_settled = np.abs(lacking.diagonal() - uncertainty) <= SETTLED * uncertainty
-        if (
-            is_settled & (moved**2 <= SETTLED**2 * uncertainty + (EPSILON * moments.mean) ** 2) | (uncertainty == 0)
-        ).all():
+        if (is_settled & (moved**2 <= SETTLED**2 * uncertainty) | (uncertainty == 0)).all():
             break
     return imputer, lacking
 

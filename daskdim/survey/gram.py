@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from daskdim.core.imputers import FactorImputer
+from daskdim.core.moments import LEAST_SHARE, is_above
 from daskdim.core.rows import Array, Rows, Sized, complete_rows, tiles
 from daskdim.core.spectrum import EPSILON, Scaling
 from daskdim.core.standardiser import Standardiser
@@ -16,6 +18,7 @@ from daskdim.survey.gaps import Missing
 from daskdim.survey.wild import Tails
 
 HEAVY_TAIL = 8  # wild values give a feature a kurtosis of 10 or more, and a Gaussian has 3
+PEEK = 64  # consecutive samples that show whether a strip is too smooth for float32, at a small cost
 LIGHT_EDGE = 3  # standard deviations: the largest of a few hundred Gaussian values
 
 
@@ -70,7 +73,7 @@ class StripReader(Sized):
     A strip is a `Rows` whose rows are features. Under the policy "omit" it leaves out the samples in which it has
     gaps. Otherwise gaps count as the mean, unless an `imputer`, which takes a feature for a row, estimates them.
     `members` (n, groups) marks each sample's group. With `variable_ends`, the index of the feature after each
-    variable's last, it seeks wild values.
+    variable's last, it seeks wild values. With `quick`, it multiplies in float32 where no direction suffers.
     """
 
     columns: Array
@@ -80,6 +83,7 @@ class StripReader(Sized):
     imputer: FactorImputer | None = None
     members: Array | None = None
     variable_ends: tuple[int, ...] = ()
+    quick: bool = False
 
     def summarise(self, sketch: Array | None, strip: Rows) -> StripSummary:
         strip, active = strip.take(self.columns[strip.positions]), self.weights > 0
@@ -90,12 +94,16 @@ class StripReader(Sized):
             strip, seen = strip.take(seen > 0), seen[seen > 0]
         complete = (counts == len(strip)) & active
         used = complete if self.policy == "omit" else active
-        product = np.zeros((len(active), len(active)) if sketch is None else sketch.shape)
-        statistics, lengths = np.zeros((self._n_statistics, len(strip))), np.zeros(len(active))
-        for scaled in self._standardised(strip, used, statistics):
-            product += scaled.T @ (scaled if sketch is None else scaled @ sketch)
-            if sketch is not None:
-                lengths += np.einsum("ij,ij->j", scaled, scaled)
+        is_quick = self.quick and sketch is None and _promises_float32(strip.values[:, np.flatnonzero(used)[:PEEK]])
+        for precision in (np.float32, float) if is_quick else (float,):
+            product = np.zeros((len(active), len(active)) if sketch is None else sketch.shape)
+            statistics, lengths = np.zeros((self._n_statistics, len(strip))), np.zeros(len(active))
+            for scaled in self._standardised(strip, used, statistics, precision):
+                product += scaled.T @ (scaled if sketch is None else scaled @ sketch)
+                if sketch is not None:
+                    lengths += np.einsum("ij,ij->j", scaled, scaled)
+            if precision is float or _suits_float32(product[np.ix_(used, used)]):
+                break
         statistics[Statistic.SEEN] = seen
         lengths = product.diagonal() if sketch is None else lengths
         wildest = self._find_wild(strip, used, statistics)
@@ -111,7 +119,9 @@ class StripReader(Sized):
     def _n_statistics(self) -> int:
         return Statistic.OFFSETS + (0 if self.members is None else self.members.shape[1])
 
-    def _standardised(self, strip: Rows, used: Array, statistics: Array) -> Iterator[Array]:
+    def _standardised(
+        self, strip: Rows, used: Array, statistics: Array, precision: DTypeLike = float
+    ) -> Iterator[Array]:
         """Tiles of scaled values, which are zero for unused samples. Writes their features' `statistics`."""
         if not used.any():
             return
@@ -119,20 +129,25 @@ class StripReader(Sized):
         # The product wants many features at a time, and the scaling few enough to stay in the cache.
         for tile in tiles(*strip.values.shape, least=2048):
             part = strip.take(tile)
-            scaled = np.empty(part.values.shape)
+            scaled = np.empty(part.values.shape, precision)
             for piece in tiles(len(part), len(used), elements=1 << 16, least=32):
-                values, own = scaled[piece], statistics[:, tile][:, piece]
-                values[...] = part.values[piece]
-                self._centre_and_fill(values, weights, own)
+                values, own = part.values[piece].astype(float, order="C"), statistics[:, tile][:, piece]
+                self._centre_and_fill(values, weights, own, strip.values.dtype)
                 scaling = self.scaling.take(part.positions[piece])
-                values *= scaling.factors(own[Statistic.MEAN], own[Statistic.VARIANCE])[:, None]
+                np.multiply(
+                    values, scaling.factors(own[Statistic.MEAN], own[Statistic.VARIANCE])[:, None], out=scaled[piece]
+                )
             yield scaled
 
-    def _centre_and_fill(self, values: Array, weights: Array, statistics: Array) -> None:
-        """In place. Marks features with heavy tails by a positive `WILDEST`, for a closer look."""
+    def _centre_and_fill(self, values: Array, weights: Array, statistics: Array, dtype: DTypeLike) -> None:
+        """In place, for values that came in this `dtype`. Marks features with heavy tails by a positive `WILDEST`, for a closer look."""
         unused = np.flatnonzero(weights == 0)
         values[:, unused] = 0
-        known = None if complete_rows(values).all() else np.isfinite(values) & (weights > 0)
+        known = None
+        if not complete_rows(values).all():
+            known = np.isfinite(values) & (weights > 0)
+            bits = values.view(np.int64)
+            bits *= known  # zeroes NaN too, and without a branch
         self._centre(values, weights, known, statistics)
         squares = np.square(values)
         variance = squares @ weights
@@ -142,7 +157,7 @@ class StripReader(Sized):
         if known is not None and self.policy == "estimate":
             variance /= known @ weights
             if self.imputer is not None:
-                np.copyto(values, self.imputer.expected(values, known), where=~known)
+                values += self.imputer.expected(values, known, dtype) * ~known
                 self._centre(values, weights, None, statistics)
                 variance = np.maximum(variance, np.square(values) @ weights)  # estimates lack the noise
         statistics[Statistic.VARIANCE] = variance
@@ -190,7 +205,20 @@ def _clear(values: Array, ignored: Array, known: Array | None) -> None:
     if known is None:
         values[:, ignored] = 0
     else:
-        np.putmask(values, ~known, 0)
+        values *= known
+
+
+def _promises_float32(few: Array) -> bool:
+    """Whether some samples (c, m) of a strip vary independently enough for float32 products to be worth a try."""
+    with np.errstate(all="ignore"):
+        steps = np.nan_to_num(few - few.mean(axis=1, keepdims=True))
+        return few.shape[1] > 1 and _suits_float32((steps.T @ steps).astype(float))
+
+
+def _suits_float32(gram: Array) -> bool:
+    """Whether no direction but that of the mean has so little variance that float32 would blur it."""
+    level = gram.diagonal().mean()
+    return is_above(gram + level / len(gram), np.full(len(gram), level), LEAST_SHARE)
 
 
 def combine(features: Standardiser, mixture: Array, strip: Rows) -> Rows:

@@ -13,7 +13,7 @@ from daskdim.blocks.source import Source
 from daskdim.core.imputers import FactorImputer, factor_count
 from daskdim.core.moments import Moments
 from daskdim.core.rows import Array, Rows
-from daskdim.core.spectrum import Scaling, Spectrum
+from daskdim.core.spectrum import EPSILON, Scaling, Spectrum
 from daskdim.core.standardiser import Standardiser
 from daskdim.survey.gaps import Missing
 
@@ -21,6 +21,7 @@ Route = Literal["tall", "wide", "sketch"]
 
 WIDE = 1024  # with more features than this, and than samples, the samples' Gram matrix is decomposed
 LARGEST_SQUARE = 4096  # beyond this on both sides, a randomised SVD reduces the data first
+QUICK_ELEMENTS = 1 << 25  # on fewer values, float32 products would save no time that anyone notices
 SKETCH_RANK = 512  # directions that the randomised SVD keeps: an eighth of the largest square
 
 
@@ -47,6 +48,11 @@ class SurveyOptions:
     @property
     def estimates_gaps(self) -> bool:
         return self.missing in ("auto", "estimate")
+
+    def is_quick(self, source: Source) -> bool:
+        """Whether to try float32 products. Integers are exact, and so should their moments be."""
+        is_large = source.n_samples * np.count_nonzero(self.scaling.weights) >= QUICK_ELEMENTS
+        return bool(is_large and source.rounding.min() > EPSILON and not self.is_chaotic and source.groups is None)
 
     def sketch_rank(self, shortest_side: int) -> int:
         return min(shortest_side, max(SKETCH_RANK, 2 * self.rank))

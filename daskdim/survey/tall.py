@@ -14,7 +14,7 @@ from daskdim.blocks.source import KEPT_BYTES, Source
 from daskdim.core.imputers import CovarianceImputer, FactorImputer, Imputer, factor_count
 from daskdim.core.moments import GroupedMoments, Moments
 from daskdim.core.rows import Array, Rows, tiles
-from daskdim.core.spectrum import EPSILON, Spectrum, leading_eigh, without_noise
+from daskdim.core.spectrum import Spectrum, leading_eigh, without_noise
 from daskdim.core.standardiser import Standardiser
 from daskdim.survey import survey
 from daskdim.survey.estimation import fit_imputer
@@ -24,7 +24,6 @@ from daskdim.survey.summary import Summariser, Summary, fill_with
 from daskdim.survey.survey import Survey, SurveyOptions, reduced_spectrum, scaled_variances, sketch_report, with_factors
 from daskdim.survey.wild import Tails, find_fence, rows_to_sample
 
-QUICK_ELEMENTS = 1 << 25  # on fewer values, float32 products would save no time that anyone notices
 SPARE_SAMPLES = 8  # on a cluster, blocks send this many samples in all: enough unless 7/8 of the archive is masked
 SMALL_SQUARE = 1000  # below this side, a decomposition gains less from threads than their spinning costs the next pass
 
@@ -106,13 +105,12 @@ def _first_reader(source: Source, blocks: Blocks, options: SurveyOptions) -> Sum
         f"A fit of {source.n_samples:,} samples with {width:,} features" + f" in {n_groups:,} groups" * (n_groups > 1),
         "Select or coarsen the features.",
     )
-    is_rounded = source.rounding.min() > EPSILON  # integers are exact, and so should their moments be
     return Summariser(
         options.scaling.weights > 0,
         size,
         options.seed,
         cross,
-        quick=is_rounded and not options.is_chaotic and source.n_samples * width >= QUICK_ELEMENTS,
+        quick=options.is_quick(source),
         fewest_known=None if omits else 1,
         quota=1.0 if blocks.runner.client is None else min(1.0, SPARE_SAMPLES * size / source.n_samples),
         groups=groups_of(source),

@@ -40,6 +40,8 @@ def survey_wide(source: Source, options: SurveyOptions) -> Survey:
 
     first_policy: Missing = "omit" if options.missing in ("omit", "raise") else "estimate"
     reader = StripReader(options.scaling.weights > 0, weights, options.scaling, first_policy, members=members)
+    # A distance weighs a residual, which is what the axes miss, and so needs them orthonormal to the last digits.
+    reader = replace(reader, quick=options.is_quick(source) and not options.residual)
     ends = tuple(accumulate(source.widths)) if options.trims_wild else ()
     summary = read(replace(reader, variable_ends=ends), sketch)
     seen = np.zeros(source.n_features, int)
