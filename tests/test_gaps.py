@@ -78,7 +78,7 @@ def test_a_cloudy_stack_gives_the_clear_answer(shape, route):
     assert overlap(model.components, clear.components) > 0.9995
     assert_allclose(model.eigenvalues[:3], clear.eigenvalues[:3], rtol=0.03)
     assert_allclose(model.components @ model.components.rename(component="other"), np.eye(3), atol=1e-9)
-    assert (xr.corr(model.transform(reads.array), clear.transform(table(values)), "sample") > 0.995).all()
+    assert (abs(xr.corr(model.transform(reads.array), clear.transform(table(values)), "sample")) > 0.995).all()
 
 
 def test_thin_directions_keep_their_variance():

@@ -114,7 +114,7 @@ def test_a_randomised_svd_reduces_data_that_is_large_on_both_sides(monkeypatch, 
     components = data.dim.fit_projection("sample", n_components=10).components.values
     assert_allclose(components @ components.T, np.eye(10), atol=1e-9)
     distance = data.dim.fit_distance("sample", contamination=0.1)
-    assert_allclose(distance.score(data).mean(), 1, rtol=1e-6)
+    assert_allclose(data.dim.score("sample").mean(), 1, rtol=1e-6)
     assert 0.04 < distance.flag(table(fresh)).mean() < 0.18
     assert overlap(model.components, exact.components) == pytest.approx(1)
 

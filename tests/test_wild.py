@@ -127,6 +127,17 @@ def test_chunks_and_row_order_do_not_matter(chunk, seed):
     assert_allclose(pca(shuffled).eigenvalues, pca(table(values[5:])).eigenvalues)
 
 
+@pytest.mark.parametrize("n_features", [12, 1100])
+def test_a_share_of_the_highest_scorers_is_left_out_of_any_fit(n_features):
+    values = sensors(400, n_features)
+    values[:20, ::2] += 12
+    data = table(values, (150, n_features))
+    models = pca(data, trim=0.1), data.dim.fit_clusters("sample", n_clusters=2, trim=0.1)
+    for model in (*models, data.dim.fit_distance("sample", trim=0.1)):
+        assert model.report["rows_trimmed"] == pytest.approx(40, abs=1)
+        assert abs(model.mean - values[20:].mean(axis=0))[::2].mean() < 0.3  # of the 0.6 that those rows add
+
+
 def test_trim_0_keeps_every_row():
     values = sensors(500)
     values[0] = 1e4

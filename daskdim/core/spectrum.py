@@ -145,15 +145,6 @@ def without_noise(eigenvalues: Array, noise: Array | float, n_features: int, n_r
     return np.where(real, eigenvalues, 0.0)
 
 
-def with_positive_peaks(columns: Array) -> Array:
-    """Turn each column, in place, so that its largest entry (the first, of equal ones) is positive."""
-    for column in columns.T:
-        size = np.abs(column)
-        if column[np.argmax(size >= size.max() * (1 - 1e-9))] < 0:
-            column *= -1
-    return columns
-
-
 def range_of(multiply: Callable[[Array], Array], product: Array) -> tuple[Array, Array]:
     """Subspace iteration from a matrix's `product` with noise: an orthonormal Q, and the product with Q."""
     for _ in range(POWER_ITERATIONS):

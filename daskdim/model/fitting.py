@@ -19,6 +19,7 @@ from daskdim.labelled.layout import Layout
 from daskdim.labelled.samples import Samples
 from daskdim.labelled.variables import Data, Names, select
 from daskdim.labelled.weights import feature_weights_of, sample_weights_of
+from daskdim.survey import trimming
 from daskdim.survey.gaps import FEWEST_ROWS, Missing
 from daskdim.survey.route import take_survey
 from daskdim.survey.survey import Survey, SurveyOptions
@@ -106,7 +107,12 @@ class FitInput:
 
         Without `by_share`, it leaves out wild rows alone, and any share in `trim` is the caller's to see to.
         """
-        survey = take_survey(self.source, replace(self.options, **needs))
+        options = replace(self.options, **needs)
+        if by_share and self.trim != "auto" and self.trim > 0:
+            size = max(options.sample_size, trimming.rows_to_sample(self.source.n_features))
+            survey = trimming.trimmed(take_survey(self.source, replace(options, sample_size=size)), self.trim)
+        else:
+            survey = take_survey(self.source, options)
         return replace(survey, report=survey.report | self.facts)
 
 

@@ -73,7 +73,8 @@ class StripReader(Sized):
     A strip is a `Rows` whose rows are features. Under the policy "omit" it leaves out the samples in which it has
     gaps. Otherwise gaps count as the mean, unless an `imputer`, which takes a feature for a row, estimates them.
     `members` (n, groups) marks each sample's group. With `variable_ends`, the index of the feature after each
-    variable's last, it seeks wild values. With `quick`, it multiplies in float32 where no direction suffers.
+    variable's last, it seeks wild values. With `quick`,
+    it multiplies in float32 where no direction suffers.
     """
 
     columns: Array
@@ -140,7 +141,7 @@ class StripReader(Sized):
             yield scaled
 
     def _centre_and_fill(self, values: Array, weights: Array, statistics: Array, dtype: DTypeLike) -> None:
-        """In place, for values that came in this `dtype`. Marks features with heavy tails by a positive `WILDEST`, for a closer look."""
+        """In place, for values that came as `dtype`. Marks heavy tails by a positive `WILDEST`, for a closer look."""
         unused = np.flatnonzero(weights == 0)
         values[:, unused] = 0
         known = None

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskdim.core.rows import Array, Sized, tiles
+from daskdim.core.rows import Array, Sized, complete_rows, tiles
 
 GAP = 8  # some 30 standard deviations of a Gaussian. Rare groups that are nearer are what the methods look for.
 WILD_DEVIATIONS = 30  # the same in standard deviations, where no tail is at hand
@@ -32,8 +32,9 @@ def most_wild(n_rows: int) -> int:
 
 
 def rows_to_sample(n_features: int) -> int:
-    """Enough to hold the tails below 2% of wild rows, in at most 32 MB where there are few enough features."""
-    return int(np.clip((1 << 22) // max(n_features, 1), 512, 8192))
+    """Enough to hold the tails below 2% of wild rows: about a million values, and at most 32 MB of them."""
+    width = max(n_features, 1)
+    return int(np.clip(max((1 << 20) // width, min(2048, (1 << 22) // width)), 512, 8192))
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,13 +56,17 @@ class Tails:
 
 
 def _tails(features: Array, n_features: int, thinning: float) -> Array:
-    ordered = np.array(features, order="C")
-    ordered[~np.isfinite(ordered)] = np.nan
+    ordered, each = np.array(features, order="C"), np.arange(len(features))
+    seen, has_gaps = np.full(len(ordered), ordered.shape[1]), not complete_rows(ordered).all()
+    if has_gaps:
+        ordered[np.isinf(ordered)] = np.nan
+        seen -= np.count_nonzero(np.isnan(ordered), axis=1)
     ordered.sort(axis=1)
-    seen, each = np.count_nonzero(~np.isnan(ordered), axis=1), np.arange(len(ordered))
-    centre = ordered[each, np.maximum(seen - 1, 0) // 2].astype(float)
-    signed = np.nan_to_num(ordered - centre[:, None], copy=False)
-    deviations = np.sort(np.abs(signed), axis=1)[:, ::-1]
+    centre = np.nan_to_num(ordered[each, np.maximum(seen - 1, 0) // 2])
+    signed = _deviations(ordered, centre[:, None])
+    deviations = np.abs(signed)
+    deviations.sort(axis=1)
+    deviations = deviations[:, ::-1]
 
     count = ordered.shape[1]
     most, most_filled = most_wild(count), max(1, int(FILL_SHARE * count))
@@ -74,7 +79,7 @@ def _tails(features: Array, n_features: int, thinning: float) -> Array:
     n_wild = np.zeros(len(ordered), int)
     np.maximum.at(n_wild, feature[is_wild], rank[is_wild] + 1)
 
-    edge = deviations[each, n_wild]
+    edge = deviations[each, n_wild].astype(float)
     with np.errstate(over="ignore", invalid="ignore"):
         limit = edge * np.exp(np.maximum(_explained_gap(deviations, each, n_wild, n_features, thinning), np.log(GAP)))
         halfway = np.sqrt(edge) * np.sqrt(deviations[each, n_wild - 1])
@@ -82,6 +87,7 @@ def _tails(features: Array, n_features: int, thinning: float) -> Array:
         if n_wild.any():
             signed[np.abs(signed) > limit[:, None]] = 0
         others = np.maximum(seen - n_wild, 1)
+        signed = signed.astype(float)
         variance = np.vecdot(signed, signed) / others - (signed.sum(axis=1) / others) ** 2
     return np.array([centre, n_wild, edge, variance, limit])
 
@@ -93,7 +99,7 @@ def _explained_gap(deviations: Array, features: Array, ranks: Array, n_features:
     places = ranks[:, None] + np.arange(length + 1)
     tail = np.where(places < count, deviations[features[:, None], np.minimum(places, count - 1)], 0)
     size = np.maximum(np.count_nonzero(tail, axis=1) - 1, 0)
-    logs = np.log(np.where(tail > 0, tail, 1))
+    logs = np.log(np.where(tail > 0, tail, 1), dtype=float)
     excess = np.where(tail > 0, logs - logs[np.arange(len(tail)), size, None], 0).sum(axis=1)
     # The excess is a sum of `size` exponentials, which gives this quantile. Ties must not pass for a thin tail.
     surprise = np.log(n_features * thinning / FALSE_ALARMS) / np.sqrt(np.maximum(ranks, 1))
@@ -127,7 +133,7 @@ def find_fence(sample: Array, features: Array, variance: Array, n_rows: int) -> 
 
     `sample` is uniform, and `variance` is that of those features in the whole archive.
     """
-    sample = sample[:, features]
+    sample = sample if len(features) == sample.shape[1] else sample.take(features, axis=1)
     tails = Tails.of(sample.T, len(features), n_rows / len(sample))
     with np.errstate(over="ignore", invalid="ignore"):
         added = np.where(np.isfinite(variance), variance - tails.variance, np.inf)
@@ -136,7 +142,8 @@ def find_fence(sample: Array, features: Array, variance: Array, n_rows: int) -> 
         is_unseen = (added > UNSEEN_EFFECT * tails.variance) & (np.sqrt(np.abs(added) * n_rows) > tails.limit)
     wild = is_seen | (is_unseen & (len(sample) < n_rows))
     fence = Fence(np.flatnonzero(wild), tails.centre[wild], tails.limit[wild])
-    scale = _scale_against_whole_rows(sample[fence(sample)] if wild.any() else sample, tails)
+    with np.errstate(over="ignore", invalid="ignore"):
+        scale = _scale_against_whole_rows(sample[fence(sample)] if wild.any() else sample, tails)
     if scale is not None:
         return Fence(features, tails.centre, np.where(wild, tails.limit, np.inf), scale), tails
     return Fence(features[wild], fence.centre, fence.limits) if wild.any() else None, tails
@@ -148,7 +155,8 @@ def _scale_against_whole_rows(sample: Array, tails: Tails) -> Array | None:
     A pixel that is saturated in all bands need not be wild in any one of them.
     """
     scale = np.divide(1, np.sqrt(np.abs(tails.variance)), out=np.zeros(len(tails.limit)), where=tails.variance > 0)
-    lengths = np.concatenate([_medians(_deviations(sample[t], tails.centre) * scale) for t in tiles(*sample.shape)])
+    factors = scale.astype(sample.dtype)
+    lengths = np.concatenate([_medians(_deviations(sample[t], tails.centre) * factors) for t in tiles(*sample.shape)])
     order = np.argsort(-lengths)
     top = lengths[order[: most_wild(len(sample)) + 1]]
     counts = np.flatnonzero((top[:-1] > ROW_GAP * top[1:]) & (top[1:] > 0)) + 1
@@ -166,7 +174,9 @@ def _scale_against_whole_rows(sample: Array, tails: Tails) -> Array | None:
 
 def _deviations(values: Array, centre: Array) -> Array:
     """With 0 for gaps."""
-    return np.where(np.isfinite(values), values - centre, 0)
+    with np.errstate(over="ignore"):
+        deviations = values - centre.astype(values.dtype)
+    return deviations if complete_rows(deviations).all() else np.where(np.isfinite(values), deviations, 0)
 
 
 def _medians(deviations: Array) -> Array:
