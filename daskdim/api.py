@@ -39,6 +39,7 @@ def _method(
     return method
 
 
+@xr.register_datatree_accessor("dim")  # only to give advice
 @xr.register_dataset_accessor("dim")
 @xr.register_dataarray_accessor("dim")
 class DimAccessor:

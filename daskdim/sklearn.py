@@ -49,18 +49,19 @@ class _TableEstimator(BaseEstimator):
 
 
 class Projector(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _TableEstimator):
-    """The nnDIM or PCA projection as a transformer. Its parameters are those of `daskdim.fit_projection`.
+    """A projection as a transformer. Its parameters are those of `daskdim.fit_projection`, and "mnf" needs a grid.
 
     Attributes:
         model_ (Projection): The fitted model.
         components_ (ndarray): The loadings (n_components, n_features) on the standardised features.
         eigenvalues_ (ndarray): One for every direction of the data, in descending order.
+        explained_variance_ratio_ (ndarray): Each component's share of the variance.
         n_components_ (int): The number of components.
     """
 
     def __init__(
         self,
-        n_components: int | None = None,
+        n_components: int | float | None = None,
         *,
         method: Method = "nndim",
         estimator: Estimator = "robust",
@@ -86,6 +87,7 @@ class Projector(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _TableEstimat
         self.model_ = fit_projection(self._rows(X, fitting=True), **self._options())
         self.components_ = np.asarray(self.model_.components)
         self.eigenvalues_ = self.model_.eigenvalues.to_numpy()
+        self.explained_variance_ratio_ = self.model_.explained_variance_ratio.to_numpy()
         self.n_components_ = self._n_features_out = self.model_.n_components
         return self
 
@@ -179,12 +181,13 @@ class Clusterer(ClusterMixin, _TableEstimator):
         model_ (Clustering): The fitted model.
         labels_ (ndarray): Each fitted row's cluster.
         cluster_centers_ (ndarray): The means (n_clusters, n_features), in the units of `X`.
+        n_clusters_ (int): The number of clusters.
         n_iter_ (int): The iterations of the chosen start.
     """
 
     def __init__(
         self,
-        n_clusters: int = 8,
+        n_clusters: int | Literal["auto"] = 8,
         *,
         metric: QuadraticMetric = "simplicial",
         order: Order = "auto",
@@ -213,6 +216,7 @@ class Clusterer(ClusterMixin, _TableEstimator):
         self.model_ = fit_clusters(rows, **self._options())
         self.labels_ = self.model_.predict(rows).to_numpy()
         self.cluster_centers_ = np.asarray(self.model_.centers)
+        self.n_clusters_ = self.model_.n_clusters
         self.n_iter_ = sum(self.model_.report[key] for key in ("sample_iterations", "archive_iterations"))
         return self
 
