@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from sklearn.cluster import KMeans
 from sklearn.datasets import load_breast_cancer, load_iris
 from sklearn.metrics import adjusted_rand_score
-from support import CountedReads, table
+from support import CountedReads, clustered, table
 
 import daskdim
 from daskdim.clustering import passes
@@ -272,6 +272,30 @@ def test_rows_a_hair_from_the_border_get_the_exact_label():
     assert np.ptp(model.score(table(np.array([near, far]))).to_numpy()) < 1e-8 * model.score(table(rows)).max()
 
 
+@pytest.mark.parametrize("unit", [1, 1e-21, 1e19])
+@pytest.mark.parametrize("scaling", SCALINGS)
+@pytest.mark.parametrize("metric", METRICS)
+def test_bounds_never_change_a_label(rng, metric, scaling, unit):
+    values = blobs(300, 24, gap=0.5)[0]
+    values = unit * np.column_stack([values, values[:, 0]])  # new rows then leave the span of the fitted ones
+    model = fit(values, 4, metric=metric, scaling=scaling, standardize=False, n_init=1, max_iter=3)
+    first, second = values[rng.integers(300, size=(2, 7000))]
+    rows = first + rng.uniform(-0.2, 1.2, (7000, 1)) * (second - first) + unit * rng.normal(0, 0.1, first.shape)
+    rows[:3, 2] = unit * np.array([1e6, 1e19, -1e30])
+    coordinates = model._standardiser.encode(rows, float)[1]
+    exact = np.argmin([cluster(coordinates) for cluster in model._partition.clusters], axis=0)
+    assert model._partition.for_rows(len(rows)).screen is not None
+    np.testing.assert_array_equal(labels_of(model, rows)[3:], exact[3:])
+    np.testing.assert_array_equal(labels_of(model, rows)[:100], labels_of(model, rows[:100]))
+
+
+def test_bounds_settle_most_rows_of_clusters_that_differ_in_few_directions():
+    values = clustered(7000, 24)[0].astype(np.float32)
+    model = fit(values, 4, n_init=1)
+    screen = model._partition.for_rows(len(values)).screen
+    assert len(screen.labels(model._standardiser.encode(values, np.float32)[1])[1]) < 700
+
+
 @pytest.fixture
 def scene(rng):
     """Two variables on a grid with a mask, and with one band that is missing everywhere."""
@@ -351,6 +375,7 @@ def test_data_that_is_large_on_both_sides_is_clustered_in_its_leading_axes(monke
     ("options", "message"),
     [
         ({"n_clusters": 0}, "n_clusters must be"),
+        ({"n_clusters": "many"}, "or 'auto'"),
         ({"n_clusters": 2.5}, "n_clusters must be"),
         ({"n_clusters": 51}, "only 50 samples"),
         ({"metric": "knn"}, "Choose one of 'simplicial'"),

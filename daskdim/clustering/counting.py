@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from daskdim.clustering.partition import first_lowest
-from daskdim.clustering.seeding import EUCLIDEAN_ITERATIONS, distances_to, spread_centres
+from daskdim.clustering.seeding import EUCLIDEAN_ITERATIONS, distances_to, distinct_rows, spread_centres
 from daskdim.core.kmeans import lloyd
 from daskdim.core.rows import Array, Rows
 
@@ -25,10 +25,13 @@ STARTS = 3  # the fewest for which a start can be outvoted
 ITERATIONS_AFTER_MERGING = 3  # only the merged cluster's border moves
 
 
-def choose_count(rows: Rows, most: int, seed: int) -> tuple[int, dict[str, Any]]:
-    """The best count from 2 to `most` for rows in random order, and what to report about those tried."""
+def choose_count(rows: Rows, noise: float, seed: int) -> tuple[int, dict[str, Any]]:
+    """The best count for rows in random order, and what to report about those tried.
+
+    Rows whose squared distance is within `noise` count as one.
+    """
     rows = rows.take(slice(TRIAL_ROWS))
-    most = min(most, max(2, len(rows) // ROWS_PER_CLUSTER))
+    most = max(2, min(len(distinct_rows([rows], MOST_CLUSTERS, noise, seed)), len(rows) // ROWS_PER_CLUSTER))
     weights = rows.weights_or_ones() / rows.weights_or_ones().sum()
     distances = np.sqrt(distances_to(rows.values)(rows.values))
     links = _nearest(distances, min(ROWS_PER_CLUSTER, (len(rows) - 1) // 2))

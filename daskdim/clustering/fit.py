@@ -9,9 +9,11 @@ import xarray as xr
 from daskdim.clustering.model import Clustering
 from daskdim.clustering.passes import find_clusters, sample_size
 from daskdim.clustering.shapes import ClusterOptions, ClusterScaling
+from daskdim.clustering.smoothing import find_smooth_clusters
 from daskdim.core import arguments
 from daskdim.core.axis_weights import Order, QuadraticMetric
 from daskdim.labelled.variables import Data, Names
+from daskdim.labelled.windows import Widths, Window
 from daskdim.model.fitting import By, FeatureWeights, FitInput, Trim
 from daskdim.survey.gaps import Missing
 
@@ -21,6 +23,7 @@ def fit_clusters(
     dims: Names | None = None,
     *,
     n_clusters: int | Literal["auto"],
+    smooth: Widths = None,
     metric: QuadraticMetric = "simplicial",
     order: Order = "auto",
     scaling: ClusterScaling = "volume",
@@ -46,6 +49,8 @@ def fit_clusters(
         data: A Dataset or DataArray, backed by Dask or NumPy.
         dims: The sample dimensions. All others, and the variables, make up the features.
         n_clusters: How many clusters to find. "auto" chooses from 2 to 30, and the report has its criterion.
+        smooth: A window's width in samples, or a mapping from sample dimensions to widths. The samples in a
+            window then vote on the label at its centre, which gives a map without speckle.
         metric: "simplicial", "minimal_variance", "mahalanobis" or "euclidean" (plain K-means).
         order: From 1 (round clusters) to the rank (any ellipsoid), for the first two metrics. "auto" is
             twice the root of the rank, less for few rows; for minimal variance it is 4.
@@ -74,9 +79,14 @@ def fit_clusters(
             f"n_clusters={n_clusters}, but the data has only {source.n_samples:,} samples. "
             "Choose fewer clusters, and check that `dims` names the samples."
         )
-    survey = given.survey(sample_size=sample_size(options, source.n_features), is_chaotic=True)
-    standardiser, partition, report = find_clusters(survey, options)
-    return Clustering(given.layout, standardiser, report | survey.report, partition)
+    window = Window.of("smooth", smooth, given.samples)
+    size = sample_size(options, source.n_features)
+    survey = given.survey(sample_size=size, residual=window is None, is_chaotic=True, draws_gaps=True)
+    if window is None:
+        standardiser, partition, report = find_clusters(survey, options)
+        return Clustering(given.layout, standardiser, report | survey.report, partition)
+    standardiser, partition, report, smoothing = find_smooth_clusters(survey, options, window, given.samples)
+    return Clustering(given.layout, standardiser, report | survey.report, partition, smoothing)
 
 
 def cluster(
@@ -84,6 +94,7 @@ def cluster(
     dims: Names | None = None,
     *,
     n_clusters: int | Literal["auto"],
+    smooth: Widths = None,
     metric: QuadraticMetric = "simplicial",
     order: Order = "auto",
     scaling: ClusterScaling = "volume",

@@ -25,19 +25,19 @@ SAMPLE_TOL_SHARE = 0.01  # of `tol`: iterations on the sample cost no pass, so t
 LEAST_ROUNDING = 1e-13  # what standardising in float64 leaves of a value's precision
 
 
-def sample_size(options: ClusterOptions, n_features: int) -> int:
+def sample_size(options: ClusterOptions, n_features: int, bounds: tuple[int, int] | None = None) -> int:
     count = MOST_CLUSTERS if options.n_clusters == "auto" else options.n_clusters
-    return max(int(np.clip(SAMPLE_ELEMENTS // n_features, *SAMPLE_ROWS)), SAMPLE_ROWS_PER_CLUSTER * count)
+    return max(int(np.clip(SAMPLE_ELEMENTS // n_features, *(bounds or SAMPLE_ROWS))), SAMPLE_ROWS_PER_CLUSTER * count)
 
 
 def find_clusters(survey: Survey, options: ClusterOptions) -> tuple[Standardiser, Partition, dict[str, Any]]:
     """The model's standardiser, its clusters with the largest first, and what to report about them."""
-    seed, noise = survey.options.seed, rounding_variance(survey)
+    seed, rounding = survey.options.seed, max(float(survey.source.rounding.max()), LEAST_ROUNDING)
+    noise = rounding**2 * survey.spectrum.trace
     if options.n_clusters == "auto":
         trial = survey.standardiser.encode_rows(survey.sample.take(slice(TRIAL_ROWS)), float)
         leading = survey.spectrum.axes[:, : min(TRIAL_AXES, survey.spectrum.rank)]
-        most = len(distinct_rows([trial], MOST_CLUSTERS, noise, seed))
-        count, choice = choose_count(trial.with_values(trial.values @ leading), max(2, most), seed)
+        count, choice = choose_count(trial.with_values(trial.values @ leading), noise, seed)
     else:
         count, choice = options.n_clusters, {}
     survey = _within_range(survey)
@@ -76,11 +76,6 @@ def report_of(run: Run, shaper: Shaper) -> dict[str, Any]:
         "objective": run.objective,
         "cluster_sizes": run.sizes,
     }
-
-
-def rounding_variance(survey: Survey) -> float:
-    """Rows whose squared distance is no more than this differ by rounding alone."""
-    return max(float(survey.source.rounding.max()), LEAST_ROUNDING) ** 2 * survey.spectrum.trace
 
 
 def start_rows(count: int) -> int:
