@@ -62,7 +62,7 @@ def test_spectrum_marks_the_gaussian_level_for_nndim_only(rows, method):
     every, kept, *level = plot.spectrum(model).lines
     np.testing.assert_array_equal(every.get_ydata(), model.eigenvalues)
     assert len(kept.get_ydata()) == 2
-    assert [list(line.get_ydata()) for line in level] == ([[1, 1]] if method == "nndim" else [])
+    assert [list(line.get_ydata()) for line in level] == ([[model.gaussian_level] * 2] if method == "nndim" else [])
 
 
 def test_spectrum_of_a_singular_distance_leaves_out_the_null_space(rows):
@@ -210,3 +210,34 @@ def test_html_reprs_show_names_as_text(rng, fit, options):
     data = xr.Dataset({"<b>x</b>": (("<i>t", "<u>f"), rng.random((30, 3))), "<em>skipped": ("<u>f", [1, 2, 3])})
     page = fit(data, "<i>t", **options)._repr_html_()
     assert all(f"&lt;{tag}&gt;" in page and f"<{tag}>" not in page for tag in ("b", "i", "u", "em"))
+
+
+def test_centers_are_lines_in_the_datas_units_and_the_colours_of_the_map(rng):
+    values = clustered(400, 6)[0].reshape(20, 20, 6)
+    cube = xr.DataArray(values, {"band": range(6)}, ("y", "x", "band"), attrs={"units": "W"})
+    model = cube.dim.fit_clusters(("y", "x"), n_clusters=4, n_init=2)
+    (ax,) = plot.centers(model).axes
+    np.testing.assert_array_equal([line.get_ydata() for line in ax.lines], model.centers)
+    mesh = plot.label_map(model.predict(cube)).collections[0]
+    np.testing.assert_array_equal([line.get_color() for line in ax.lines], mesh.to_rgba(np.arange(4)))
+    assert ax.get_ylabel() == "centre [W]"
+
+
+def test_centers_of_maps_and_plain_variables_are_departures_from_the_mean(rng):
+    variables = {"sst": (("time", "lat", "lon"), 280 + rng.random((40, 3, 4))), "wind": ("time", 9 * rng.random(40))}
+    model = xr.Dataset(variables).dim.fit_clusters("time", n_clusters=5, n_init=1)
+    *maps, bars = plot.centers(model).axes
+    expected = (model.centers - model.mean) / model.scale
+    np.testing.assert_allclose([each.collections[0].get_array() for each in maps], expected["sst"])
+    np.testing.assert_allclose([bar.get_height() for bar in bars.patches], expected["wind"])
+    (chosen,) = plot.centers(model.centers["sst"].sel(cluster=[3])).axes
+    np.testing.assert_allclose(chosen.collections[0].get_array(), model.centers["sst"][3])
+
+
+def test_criterion_shows_the_report_and_needs_an_automatic_count(rows):
+    model = rows.dim.fit_clusters("sample", n_clusters="auto", n_init=1)
+    curve, agreement, chosen = plot.criterion(model).lines
+    assert tuple(curve.get_ydata()) == model.report["criterion"] and chosen.get_xdata()[0] == model.n_clusters
+    assert tuple(agreement.get_ydata()) == model.report["start_agreement"]
+    with pytest.raises(ValueError, match="n_clusters='auto'"):
+        plot.criterion(rows.dim.fit_clusters("sample", n_clusters=2, n_init=1))

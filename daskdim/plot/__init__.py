@@ -10,8 +10,9 @@ except ImportError as error:
         "daskdim.plot needs matplotlib. Install it, or daskdim's `plot` extra: pip install '.[plot]' in the checkout."
     ) from error
 
+from daskdim.plot.clusters import centers, criterion
 from daskdim.plot.distributions import density, score_distributions
 from daskdim.plot.fitted import loadings, spectrum
 from daskdim.plot.maps import label_map, score_map
 
-__all__ = ["density", "label_map", "loadings", "score_distributions", "score_map", "spectrum"]
+__all__ = ["centers", "criterion", "density", "label_map", "loadings", "score_distributions", "score_map", "spectrum"]

@@ -12,7 +12,7 @@ import xarray as xr
 
 from daskdim.core.rows import Array
 
-_TILE_ROWS = 1 << 18
+_TILE_ROWS = 1 << 18  # a few megabytes of points, however large the chunk
 
 
 def chunked(array: xr.DataArray) -> da.Array:

@@ -1,4 +1,4 @@
-"""What the pictures share: axes, colour bars and labels."""
+"""What the pictures share: axes, colours, labels and checks."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 
+from daskdim.core.rows import Array
+
 
 def given_or_new(ax: Axes | None) -> Axes:
     return plt.subplots(layout="constrained")[1] if ax is None else ax
@@ -19,6 +21,12 @@ def given_or_new(ax: Axes | None) -> Axes:
 def add_colorbar(ax: Axes, colours: ScalarMappable, label: str, **options: Any) -> None:
     """Beside the axes and as tall as they are, whatever their aspect."""
     ax.figure.colorbar(colours, cax=ax.inset_axes((1.03, 0, 0.04, 1)), label=label, **options)
+
+
+def cluster_colours(count: int) -> Array:
+    """A colour (count, 4) for each cluster, the same in every picture."""
+    palette = plt.get_cmap("tab10" if count <= 10 else "tab20" if count <= 20 else "turbo")
+    return np.asarray(palette(np.arange(count) if count <= 20 else np.linspace(0, 1, count)))
 
 
 def is_scale(array: xr.DataArray, dim: Hashable) -> bool:

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import BoundaryNorm, ListedColormap, LogNorm
 
 from daskdim.core import arguments
 from daskdim.plot.binning import chunked
-from daskdim.plot.canvas import add_colorbar, axis_label, given_or_new, is_scale, require_type
+from daskdim.plot.canvas import add_colorbar, axis_label, cluster_colours, given_or_new, is_scale, require_type
 
 _ACROSS = ("x", "lon", "longitude")
+DARKEST = 0.02  # this share of the scores has the lowest colour: some are all but 0, and would take up the scale
 
 
 def score_map(scores: xr.DataArray, *, pixels: int = 400, ax: Axes | None = None) -> Axes:
@@ -35,8 +35,7 @@ def score_map(scores: xr.DataArray, *, pixels: int = 400, ax: Axes | None = None
     grid = grid.compute()
     grid = grid.where(np.isfinite(grid))
     positive = grid.to_numpy()[grid.to_numpy() > 0]
-    # The lowest scores can be all but 0, and would take up most of the scale.
-    low, high = np.quantile(positive, [0.02, 1]) if positive.size else (1, 10)
+    low, high = np.quantile(positive, [DARKEST, 1]) if positive.size else (1, 10)
     ax = given_or_new(ax)
     mesh = draw_map(ax, grid.clip(min=low), cmap="magma", norm=LogNorm(low, high))
     add_colorbar(ax, mesh, "score")
@@ -63,10 +62,7 @@ def label_map(labels: xr.DataArray, *, pixels: int = 400, ax: Axes | None = None
     if (grid % 1 > 0).any():
         raise ValueError("`labels` must be whole numbers or booleans. Draw other values with score_map.")
     count = 2 if flags else int(grid.max().fillna(0)) + 1
-    palette = plt.get_cmap("tab10" if count <= 10 else "tab20" if count <= 20 else "turbo")
-    colours = ListedColormap(
-        ["0.85", "tab:red"] if flags else palette(np.arange(count) if count <= 20 else np.linspace(0, 1, count))
-    )
+    colours = ListedColormap(["0.85", "tab:red"] if flags else cluster_colours(count))
     ax = given_or_new(ax)
     mesh = draw_map(ax, grid, cmap=colours, norm=BoundaryNorm(np.arange(count + 1) - 0.5, count))
     add_colorbar(ax, mesh, "outlier" if flags else "cluster", ticks=range(0, count, -(-count // 20)))
