@@ -63,6 +63,21 @@ def test_the_baseline_is_the_faded_moments_of_the_unflagged_rows():
     np.testing.assert_allclose(ratios, ratios[0].item(), rtol=1e-8)
 
 
+def test_a_grid_with_seasons_gaps_and_weights_drifts():
+    values = sensors(1200 * 20, 2, "f4").to_numpy().reshape(1200, 20, 6)
+    time = xr.date_range("2000-01-01", periods=1200)
+    data = xr.DataArray(values, {"time": time}, ("time", "x", "sensor"), "level").transpose("x", "time", "sensor")
+    data[..., 0] += data["time.month"]
+    weights = xr.DataArray(np.full(20, 1e-6), dims="x")
+    options = {"by": "time.month", "contamination": 0.01, "sample_weights": weights}
+    model = daskdim.fit_distance(data[:, :400], ("time", "x"), **options)
+    later = data[:, 400:].copy()
+    later[..., 1] += np.linspace(0, 3, 800)
+    later[:5], later[7, ::3, 2] = np.nan, np.nan
+    output = followed(later, [333], model=model, half_life=160)
+    assert output["score"][5:].notnull().all() and 0.002 < output["outlier"][5:].mean() < 0.025
+
+
 def test_flagged_rows_teach_nothing():
     outputs = []
     for size in (3, 1e30):
@@ -83,6 +98,11 @@ def unbroken():
 def test_the_output_is_the_same_however_the_steps_come(unbroken, cuts):
     output = followed(sensors(70, 2), cuts, half_life=160)
     xr.testing.assert_allclose(output, unbroken, rtol=1e-12)
+
+
+def test_blocks_too_large_for_memory_give_the_same(unbroken, monkeypatch):
+    monkeypatch.setattr("daskdim.streams.drift.IN_MEMORY_BYTES", 0)
+    xr.testing.assert_allclose(followed(sensors(70, 2), [23, 31], half_life=160), unbroken, rtol=1e-12)
 
 
 def test_a_rerun_after_any_single_write_gives_the_same_output(unbroken, monkeypatch):
@@ -125,6 +145,7 @@ def test_a_filled_hole_gets_scores_and_the_others_stay():
         (lambda data: daskdim.fit_distance(data, "time", metric="knn", contamination=0.1), {}, "quadratic"),
         (lambda data: daskdim.fit_distance(data, "time", background=9, contamination=0.1), {}, "background"),
         (lambda data: MODEL, {"method": "contributions"}, "'outliers' and 'score'"),
+        (lambda data: MODEL, {"half_life": 5}, "too few samples .* Choose 60 or more"),
         (lambda data: MODEL, {"half_life": 0}, "half_life must be"),
     ],
 )

@@ -97,8 +97,7 @@ class Follower:
         if self._baseline is None:
             self._output.write(*self._affected_by(batch), **facts)
             return
-        # The baseline learns from whole blocks, so the steps of one that was begun are read again.
-        part = batch.widened(batch.start - batch.start % self._baseline.block, batch.stop)
+        part = batch.widened(self._baseline.first_needed(batch.start, batch.stop), batch.stop)
         results, baseline = self._baseline.followed(self._request.decoded(part), self._request.method)
         if baseline is not self._baseline:
             facts |= self._output.new_checkpoint(baseline.to_bytes())

@@ -27,6 +27,7 @@ BLOCKS_PER_HALF_LIFE = 8  # waiting for a block's end then adds 4% to the baseli
 RECENT_BLOCKS, SCORES_PER_BLOCK = 16, 256  # they give the scores' level: two half-lives, and its median to 2%
 MOST_FLAGGED = 0.5  # of a block's samples. Beyond that, the others probably have the same fault.
 PRIOR_SCORES = 32  # the fit's own level counts as so many scores, since fewer give a median that errs by a fifth
+SAMPLES_PER_FEATURE = 10  # in a half-life. With that many, false alarms exceed their share by about a third.
 IN_MEMORY_BYTES = 1 << 23  # a block below this is scored faster than Dask could schedule it
 
 
@@ -43,6 +44,7 @@ class Baseline:
     dim: Hashable
     half_life: float
     block: int
+    step_bytes: int
     row_weight: float
     fitted_level: float | None
     recent: Array = field(default_factory=lambda: np.full((RECENT_BLOCKS, SCORES_PER_BLOCK), np.nan))
@@ -59,22 +61,38 @@ class Baseline:
         if reach_of(model):
             raise ValueError("`background` already follows drift. Fit without it, or leave out `half_life`.")
         model._quadratic("half_life", tall=True)
+        sizes = source.data[source.features].sizes
+        per_step = math.prod(
+            size for dim, size in sizes.items() if dim != source.dim and dim not in model._layout.sizes
+        )
+        if half_life * per_step < (n_features := model._report["features_used"]):
+            raise ValueError(
+                f"A half-life of {half_life:g} steps holds too few samples for {n_features:,} features. "
+                f"Choose {math.ceil(SAMPLES_PER_FEATURE * n_features / per_step):,} or more."
+            )
         block = min(half_life / BLOCKS_PER_HALF_LIFE, BATCH_BYTES / source.step_bytes)
         assert model._moments is not None
         level = model._median_score / model.threshold if model._median_score and model.threshold else None
         row_weight = model._moments.weight / model._moments.count
-        return Baseline(model, source.dim, half_life, max(1, int(block)), row_weight, level)
+        return Baseline(model, source.dim, half_life, max(1, int(block)), source.step_bytes, row_weight, level)
 
     def results(self, steps: xr.Dataset, method: str) -> xr.Dataset:
         """Under this baseline, which learns nothing."""
         score = self.model.score(steps)
         return _with_flags(score, np.full(steps.sizes[self.dim], self._threshold), self.dim, method)
 
+    def first_needed(self, start: int, stop: int) -> int:
+        """A block that was begun is read again: to learn from it once it is whole, and before that if it is small."""
+        begun = start - start % self.block
+        return begun if self._has_small_blocks or stop >= begun + self.block else start
+
     def followed(self, steps: xr.Dataset, method: str) -> tuple[xr.Dataset, Baseline]:
-        """The results of steps that begin with a block, and the baseline that has learnt their whole blocks."""
+        """The results of steps from `first_needed`, and the baseline that has learnt their whole blocks."""
         length = steps.sizes[self.dim]
-        if steps.nbytes * min(1, self.block / length) <= IN_MEMORY_BYTES:
-            steps = steps.compute()
+        template = self.model.score(steps.chunk())
+        if self._has_small_blocks:
+            # The last step is repeated to the block's end, since BLAS rounds a product of few rows in another way.
+            steps = steps.compute().isel({self.dim: np.minimum(np.arange(length + -length % self.block), length - 1)})
         baseline, scores, thresholds = self, [], np.empty(length)
         for start in range(0, length, self.block):
             block = steps.isel({self.dim: slice(start, start + self.block)})
@@ -83,8 +101,8 @@ class Baseline:
             thresholds[start : start + self.block] = baseline._threshold
             if start + self.block <= length:
                 baseline = baseline._after(block, score)
-        whole = self.model.score(steps.chunk()).copy(data=xr.Variable.concat(scores, self.dim).data)
-        return _with_flags(whole, thresholds, self.dim, method), baseline
+        values = xr.Variable.concat(scores, self.dim).isel({self.dim: slice(length)}).data
+        return _with_flags(template.copy(data=values), thresholds, self.dim, method), baseline
 
     def to_bytes(self) -> bytes:
         own = {"block": self.block, "fitted_level": self.fitted_level, "recent": self.recent}
@@ -95,8 +113,12 @@ class Baseline:
 
     def restored(self, contents: bytes) -> Baseline:
         arrays = np.load(io.BytesIO(contents))
-        state = model_format.from_stored(json.loads(arrays["attrs"].item()), arrays)
+        state = model_format.from_stored(json.loads(arrays["attrs"].item()), arrays.get)
         return replace(self, model=Distance._from_state(state), **state["baseline"])
+
+    @property
+    def _has_small_blocks(self) -> bool:
+        return self.block * self.step_bytes <= IN_MEMORY_BYTES
 
     @cached_property
     def _threshold(self) -> float:
