@@ -1,5 +1,7 @@
 """What CF and GDAL declare missing is missing, and attributes that arithmetic has outdated do no harm."""
 
+from dataclasses import replace
+
 import dask.array as da
 import netCDF4
 import numpy as np
@@ -12,6 +14,7 @@ from support import CountedReads, clustered, table
 
 import daskdim
 from daskdim.labelled.decoding import decode_dataset, decoded
+from daskdim.labelled.layout import Layout
 
 SCALE, OFFSET = 2.75e-5, -0.2
 
@@ -160,6 +163,18 @@ def test_a_scale_in_doubt_is_refused_wherever_it_would_matter(counts):
     ):
         with pytest.raises(ValueError, match="scale_factor.*decode_cf"):
             job()
+
+
+def test_a_model_of_format_1_reads_its_data_as_it_did(counts):
+    """Such a model knew no scales by band, and holds no verdicts."""
+    raw = table(counts.astype("u2"))
+    model = raw.dim.fit_distance("sample")
+    state = model._layout.state()
+    state["fields"] = [{key: each[key] for key in ("name", "dims", "shape", "units")} for each in state["fields"]]
+    old = replace(model, _layout=Layout.from_state(state))
+    assert_allclose(old.score(raw.assign_attrs(scales=(1, 2, 3, 4, 5))), model.score(raw))
+    with pytest.raises(ValueError, match="scale_factor.*Refit"):
+        old.score((raw * 0.01).assign_attrs(scale_factor=0.01))
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ xarray's decoder does this wherever single fill values and one scale are all tha
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -320,12 +320,11 @@ class Decoding:
         return bool(np.abs(counts[np.isfinite(counts)]).max() <= 2.0 ** (8 * self._stored_type.itemsize))
 
 
-def without_scales_or_ranges(variable: xr.Variable) -> xr.Variable:
-    """For floats that were computed from other data, whose units they need not have, as weights are."""
-    if is_stored(variable) or variable.dtype.kind != "f":
+def without_attributes(variable: xr.Variable, keys: Collection[str]) -> xr.Variable:
+    if variable.attrs.keys().isdisjoint(keys):
         return variable
     variable = variable.copy(deep=False)
-    variable.attrs = {key: value for key, value in variable.attrs.items() if key not in (*SCALES, *RANGES)}
+    variable.attrs = {key: value for key, value in variable.attrs.items() if key not in keys}
     return variable
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 import re
 from collections.abc import Hashable, Mapping, Sequence
@@ -14,11 +13,12 @@ import xarray as xr
 from daskdim.core.rows import State
 from daskdim.labelled import cf, stale, units
 from daskdim.labelled.cleaning import plain
-from daskdim.labelled.decoding import Coords, Decoding, Verdicts
+from daskdim.labelled.decoding import Coords, Decoding, Verdicts, without_attributes
 from daskdim.labelled.matching import Place
 from daskdim.labelled.variables import Data, describe
 
 _NUMBERED_BAND = re.compile(r"band_\d+")  # as rioxarray names the bands of a file when it makes variables of them
+_SAMPLES_SEEN = 256  # enough for quartiles
 _FEWEST_STEPS = 1000  # of float64 across a feature's spread, for results that are right to three digits
 _ONLY_A_NUMBER = re.compile(r"(band|layer)[ _]?\d+", re.IGNORECASE)  # what tools write where they know nothing
 
@@ -27,7 +27,7 @@ _ONLY_A_NUMBER = re.compile(r"(band|layer)[ _]?\d+", re.IGNORECASE)  # what tool
 class Field:
     """The features that one variable gives: one for each point of its feature `dims`.
 
-    `verdicts` says which of its attributes held in the fit.
+    `verdicts` says which of its attributes held in the fit. It is None in a model of format 1.
     """
 
     name: Hashable
@@ -36,7 +36,7 @@ class Field:
     units: str = ""
     description: str = ""
     bands: Bands | None = None
-    verdicts: Verdicts = dataclasses.field(default_factory=dict)
+    verdicts: Verdicts | None = None
 
     @staticmethod
     def of(name: Hashable, variable: xr.Variable, data: Data, samples: Sequence[Hashable]) -> Field:
@@ -63,7 +63,7 @@ class Field:
     def from_state(state: State) -> Field:
         bands = Bands.from_state(state["bands"]) if state.get("bands") else None
         units = "" if state["units"].startswith(("('", "['", "(None")) else state["units"]  # format 1, for bands
-        description, verdicts = state.get("description", ""), state.get("verdicts", {})
+        description, verdicts = state.get("description", ""), state.get("verdicts")
         return Field(state["name"], state["dims"], state["shape"], units, description, bands, verdicts)
 
     def read(
@@ -78,14 +78,21 @@ class Field:
             for each in bands.take(places.get(bands.dim)).units if bands else [_units_of(variable)]:
                 units.require_same(self.units, each, who)
         moves = {dim: places[dim] for dim in self.dims if places[dim] is not None}
-        decoding = Decoding(variable, data.coords.variables, who, self.verdicts, moves)
+        if self.verdicts is None:  # such a fit took the counts of bands with scales of their own as they were
+            variable = without_attributes(variable, ("scales", "offsets"))
+        decoding = Decoding(variable, data.coords.variables, who, self.verdicts or {}, moves)
         result = decoding.result()
-        if (doubt := _doubtful_scale(decoding.verdicts)) != (own := _doubtful_scale(self.verdicts)):
+        if self.verdicts is None and (applied := _judged(decoding.verdicts, "unpacked")):
+            raise ValueError(
+                f"The attributes of {who} say {applied}, but the values are unpacked already. The release that fitted "
+                "this model would have applied them again. Refit if it saw such data, or else remove the attributes."
+            )
+        if (doubt := _judged(decoding.verdicts, "unknown")) != (own := _judged(self.verdicts, "unknown")):
             raise ValueError(_scale_in_doubt(who if doubt else f"{who} in the fit", doubt or own))
         return result
 
     def require_known_scale(self) -> None:
-        if doubt := _doubtful_scale(self.verdicts):
+        if doubt := _judged(self.verdicts, "unknown"):
             raise ValueError(_scale_in_doubt(describe(self.name), doubt))
 
 
@@ -176,8 +183,9 @@ def description_of(name: Hashable, variable: xr.Variable) -> str:
     return str(variable.attrs.get("long_name") or "") if _NUMBERED_BAND.fullmatch(str(name)) else ""
 
 
-def _doubtful_scale(verdicts: Verdicts) -> str | None:
-    return next((about for about, verdict in verdicts.items() if verdict == "unknown"), None)
+def _judged(verdicts: Verdicts | None, wanted: str) -> str | None:
+    """The attributes, with their values, that got this verdict."""
+    return next((about for about, verdict in (verdicts or {}).items() if verdict == wanted), None)
 
 
 def _scale_in_doubt(who: str, declared: str | None) -> str:
@@ -194,7 +202,7 @@ def _require_exact(name: Hashable, variable: xr.Variable, feature_dims: Sequence
         return
     window = {dim: span for dim, span in stale.chunk_at(variable, 0.5).items() if dim not in feature_dims}
     window = {dim: slice(min(span.start, max(0, span.stop - 4)), span.stop) for dim, span in window.items()}
-    piece = variable.isel(stale.thinned(window, 256)).transpose(..., *feature_dims).to_numpy()
+    piece = variable.isel(stale.thinned(window, _SAMPLES_SEEN)).transpose(..., *feature_dims).to_numpy()
     rows = piece.reshape(-1, math.prod(variable.sizes[dim] for dim in feature_dims))
     if np.abs(rows.astype(float)).max() < 2.0**53:
         return

@@ -14,7 +14,7 @@ from daskdim.core.rows import Array
 
 PROBE_WINDOWS = 5  # the first chunk, the last, and three between
 PROBE_SIZE = 1 << 15  # values in all: enough to see a share of 0.1%, and sorted in under a millisecond
-MOST_CODES = 8  # MODIS products, which have the most, put seven codes outside their valid range
+MOST_CODES = 8  # MODIS' leaf area index, for one, puts seven codes outside its valid range
 SPIKE = 2  # no value of a smooth distribution is this many times as common as all that are next to it
 ZERO_SPIKE = 4  # the same for the 0 of a difference, where the distribution has a sharp peak
 FEW = 4  # a count that chance gives, and the neighbours on each side that a value is compared with

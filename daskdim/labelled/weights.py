@@ -14,10 +14,11 @@ import xarray as xr
 from daskdim.core.rows import Array
 from daskdim.labelled.cf import all_variables, cf_attribute, crs_coordinates, grid_mapping_of, is_latitude
 from daskdim.labelled.cleaning import SINGLE_PRECISION
-from daskdim.labelled.decoding import decoded, without_scales_or_ranges
+from daskdim.labelled.decoding import RANGES, SCALES, decoded, without_attributes
 from daskdim.labelled.layout import Layout
 from daskdim.labelled.matching import labels_of, locate
 from daskdim.labelled.samples import Samples
+from daskdim.labelled.stale import is_stored
 from daskdim.labelled.variables import Data, Names, require_numeric, select
 
 _ROUNDING = 1e-6  # cos(90 degrees) is -4e-8 in float32
@@ -107,7 +108,10 @@ def _aligned(argument: str, weights: Any, data: Data, dims: Sequence[Hashable], 
     if advice and ((dims and not own) or not set(stray) <= set(data.dims)):
         raise ValueError(advice.replace("varies", "lies", 1))
     places = {dim: locate(dim, labels_of(data, dim), data.sizes[dim], weights, argument) for dim in own}
-    variable = decoded(without_scales_or_ranges(weights.variable.to_base_variable()), weights.coords.variables)
+    variable = weights.variable.to_base_variable()
+    if variable.dtype.kind == "f" and not is_stored(variable):  # computed from data whose units they do not have
+        variable = without_attributes(variable, (*SCALES, *RANGES))
+    variable = decoded(variable, weights.coords.variables)
     variable = variable.isel({dim: at for dim, at in places.items() if at is not None})
     if advice:  # as after `broadcast_like`
         once = partial(_once, axes=tuple(range(-len(stray), 0)), advice=advice)
