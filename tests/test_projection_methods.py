@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.linalg import eigh
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import gaussian_filter, rotate
 from sklearn import datasets
 from sklearn.neighbors import kneighbors_graph
 from support import CountedReads, clustered, overlap, table
@@ -184,6 +184,26 @@ def test_an_enlargement_is_found_where_the_sample_holds_no_adjacent_rows(rng, mo
     assert "rows_repeated" not in scene(rng, 200, 3)[0].dim.fit_projection(PIXELS, method="mnf").report
     large = image(small.values.repeat(2, 0).repeat(2, 1))
     assert large.dim.fit_projection(PIXELS, method="mnf").report["rows_repeated"] == 30_000
+
+
+@pytest.mark.parametrize(("count", "copies", "width"), [(300, 5, 8), (300, 40, 8), (9000, 6, 5), (30, 9, 1100)])
+def test_copies_that_lie_anywhere_count_once(rng, monkeypatch, count, copies, width):
+    monkeypatch.setattr(repeats, "COUNTED_ROWS", 20_000)
+    values = clustered(count, width)[0]
+    multiplied = table(rng.permutation(values.repeat(copies, axis=0)), (7000, width)).dim.fit_projection("sample")
+    assert_allclose(multiplied.eigenvalues, table(values).dim.fit_projection("sample").eigenvalues, rtol=1e-6)
+    assert multiplied.report["rows_repeated"] == count * (copies - 1) and multiplied.report["rows_masked"] == 0
+
+
+def test_an_enlarged_and_warped_image_of_noise_has_no_structure(rng):
+    warped = rotate(rng.standard_normal((30, 30, 8)).repeat(4, 0).repeat(4, 1), 10, order=0, cval=np.nan)
+    assert image(warped).dim.fit_projection(PIXELS).eigenvalues[0] < 1.3
+
+
+def test_copies_by_chance_stay(rng):
+    red, infrared = np.rint(rng.normal(100, 6, (2, 20_000)))
+    values = np.column_stack([red, infrared, (infrared - red) / (infrared + red)])
+    assert table(values).dim.fit_projection("sample").report["rows_used"] == 20_000
 
 
 def test_blank_borders_and_dry_days_are_no_enlargement(rng):

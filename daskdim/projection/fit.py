@@ -16,14 +16,14 @@ from daskdim.core.rows import Array
 from daskdim.core.standardiser import Standardiser
 from daskdim.labelled.variables import Data, Names
 from daskdim.model.fitting import By, FeatureWeights, FitInput, Trim
-from daskdim.projection.grid import grid_of, lines_of
+from daskdim.projection.grid import grid_of
 from daskdim.projection.loadings import Loadings, peak_signs
-from daskdim.projection.method import Axes, Method, ProjectionOptions, solver_of
+from daskdim.projection.method import Axes, Method, ProjectionOptions, Solver, solver_of
 from daskdim.projection.model import Projection
 from daskdim.projection.nndim.information import Estimator, principal_range
 from daskdim.projection.nndim.plan import Queries, Search
 from daskdim.projection.persistence import Persistence
-from daskdim.projection.repeats import shrunk, without_repeats
+from daskdim.projection.repeats import with_rows_once, with_slices_once
 from daskdim.projection.significance import Surrogates
 from daskdim.survey import survey as routes
 from daskdim.survey.gaps import Missing
@@ -85,12 +85,7 @@ def fit_projection(
     _require_rank(count, min(given.source.n_features, given.source.n_samples - 1), "at most")
     _require_memory(given.source, count)
 
-    survey = solver.take_survey(given, options)
-    if kept := without_repeats(survey, lines_of(given.samples)):
-        given, n_rows = shrunk(given, kept), survey.n_rows
-        options = replace(options, grid=grid_of(given.samples))
-        survey = solver.take_survey(given, options)
-        survey.report["rows_repeated"] = n_rows - survey.n_rows
+    survey, options = _survey_without_copies(solver, given, options)
     variances = principal_range(survey.spectrum)[0]
     _require_rank(count, len(variances), "only")
     persistence = Persistence.of(survey, options.grid.time if solver.SEEKS_NEIGHBOURS else None)
@@ -136,6 +131,22 @@ def project(
     model = fit_projection(**locals())
     model._say_what_was_left_out()
     return model.transform(data)
+
+
+def _survey_without_copies(
+    solver: Solver, given: FitInput, options: ProjectionOptions
+) -> tuple[Survey, ProjectionOptions]:
+    """The survey, of the original samples if they were multiplied, and the options for their grid."""
+    survey = first = solver.take_survey(given, options)
+    if len(survey.sample) and (smaller := with_slices_once(given, survey)):  # PCA has no sample, and is not misled
+        given, options = smaller, replace(options, grid=grid_of(smaller.samples))
+        survey = solver.take_survey(given, options)
+    if solver.SEEKS_NEIGHBOURS and (fewer := with_rows_once(given, survey)):
+        survey = solver.take_survey(fewer, options)
+    if survey is not first:
+        left_out = {key: first.report[key] for key in ("rows_masked", "rows_omitted", "rows_trimmed", "rows_wild")}
+        survey = replace(survey, report=survey.report | left_out | {"rows_repeated": first.n_rows - survey.n_rows})
+    return survey, options
 
 
 def _count_or_share(n_components: Any, method: Method) -> tuple[int | None, float | None]:
