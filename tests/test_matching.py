@@ -225,6 +225,22 @@ def test_indexes_that_pandas_cannot_stand_for(field, saved, dims):
     assert_allclose(*(each.dim.score(dims, **area_weights(each, dims)) for each in (custom, field)))
 
 
+@pytest.mark.parametrize(
+    "job",
+    [
+        lambda x: x.dim.project(("y", "x"), n_components=2),
+        lambda x: x.dim.project(("y", "x"), n_components=2, method="mnf"),
+        lambda x: x.dim.cluster(("y", "x"), n_clusters=2, n_init=1),
+        lambda x: x.dim.outliers(("y", "x"), contamination=0.1).score,
+        lambda x: x.dim.score(("y", "x"), by=xr.DataArray(np.arange(8) // 4, dims="y")),
+    ],
+)
+def test_every_job_takes_such_an_index(job):
+    coords = {"y": np.arange(8.0), "x": np.arange(9.0), "band": [1, 2, 3]}
+    image = xr.DataArray(clustered(72, 3)[0].reshape(8, 9, 3), coords)
+    assert_allclose(job(image.drop_indexes(["y", "x"]).set_xindex(["y", "x"], Opaque)), job(image))
+
+
 def test_a_tree_or_a_list_gets_advice_that_fits(field):
     with pytest.raises(TypeError, match=r"tree\['/ocean'\].to_dataset\(\)"):
         daskdim.score(xr.DataTree.from_dict({"ocean": field.to_dataset()}), "time")
