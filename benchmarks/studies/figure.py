@@ -1,4 +1,4 @@
-"""Draws two tables in two dimensions under each projection, to output/projections.png."""
+"""Draws two tables in two dimensions under six projections, to output/projections.png."""
 
 from __future__ import annotations
 
@@ -11,21 +11,22 @@ from benchmarks.studies.baselines import PROJECTIONS
 from benchmarks.studies.datasets import data_folder, read_table, standardised
 
 FILES = ("clusters/mfeat.npz", "outliers/election2005.npz")
+SHOWN = ("PCA", "FastICA", "kDIM", "nnDIM", "lpp", "discriminant")
 PICTURE = Path("output/projections.png")
 
 
 def main() -> None:
     folder = data_folder(__doc__, *FILES)
     figure = Figure(figsize=(13, 4.7), layout="constrained")
-    for name, panels in zip(FILES, figure.subplots(len(FILES), len(PROJECTIONS))):
+    for name, panels in zip(FILES, figure.subplots(len(FILES), len(SHOWN))):
         rows, labels = read_table(folder / name)
         classes = np.unique(labels, return_inverse=True)[1]
         if name.startswith("outliers"):
             style = {"c": np.where(classes, "tab:red", "0.5"), "s": np.where(classes, 18, 5)}
         else:
             style = {"c": classes, "cmap": "tab10", "s": 3}
-        for (title, project), panel in zip(PROJECTIONS.items(), panels):
-            panel.scatter(*project(standardised(rows), 2).T, linewidths=0, **style)
+        for title, panel in zip(SHOWN, panels):
+            panel.scatter(*PROJECTIONS[title](standardised(rows), 2).T, linewidths=0, **style)
             panel.set(title=title if name == FILES[0] else "", xticks=[], yticks=[])
         panels[0].set_ylabel(Path(name).stem)
     PICTURE.parent.mkdir(exist_ok=True)

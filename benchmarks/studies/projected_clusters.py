@@ -10,7 +10,7 @@ from sklearn.cluster import HDBSCAN, KMeans, SpectralClustering
 from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import NearestNeighbors
 
-from benchmarks.studies.baselines import FEW, MANY, views
+from benchmarks.studies.baselines import FEW, MANY, torque_clustering, views
 from benchmarks.studies.datasets import data_folder, read_tables, standardised
 from benchmarks.studies.tables import print_contrast, print_table
 
@@ -34,6 +34,7 @@ def measure(rows: np.ndarray, labels: np.ndarray) -> dict[str, float]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Graph is not fully connected")  # well separated clusters
         results = {name: adjusted_rand_score(labels, each.fit_predict(rows)) for name, each in clusterers.items()}
+    results["torque"] = adjusted_rand_score(labels, torque_clustering(rows))
     return results | {"agreement": agreement(rows, labels)}
 
 
