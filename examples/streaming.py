@@ -1,4 +1,4 @@
-"""Watches a bank of sensors: first as chunks arrive, and then as a zarr store grows."""
+"""Watches a bank of sensors: as chunks arrive, as a zarr store grows, and while one of them drifts."""
 
 import shutil
 from pathlib import Path
@@ -41,6 +41,15 @@ def main() -> None:
     worst = xr.open_zarr(scores)["score"].to_series().idxmax()
     shares = model.contributions(xr.open_zarr(feed).sel(time=worst))["level"]
     print(f"The highest stored score is at {worst}, mostly from sensor {shares.to_series().idxmax()}.")
+
+    week = xr.concat(map(readings, range(48, 216)), "time")
+    week["level"][:, 0] += np.linspace(0, 2, week.sizes["time"])
+    week.to_zarr(feed, mode="w", zarr_format=2)
+    for half_life in (None, 600):
+        shutil.rmtree(scores)
+        daskdim.follow(model, feed, scores, "time", half_life=half_life)
+        flagged = xr.open_zarr(scores)["outlier"].mean().to_numpy()
+        print(f"With a drifting sensor and half_life={half_life}, {flagged:.1%} of the week is flagged.")
 
 
 if __name__ == "__main__":

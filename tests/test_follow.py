@@ -107,6 +107,42 @@ def test_every_model_follows_and_its_saved_copy_resumes(tmp_path, fit, method):
     assert feed.shown(method) == 12
 
 
+@pytest.mark.parametrize("by", ["time.month", "time.season", "shift", "x"])
+@pytest.mark.parametrize("calendar", ["standard", "360_day"])
+def test_groups_give_what_they_give_on_the_whole_array(tmp_path, by, calendar):
+    time = xr.date_range("2020-01-01", periods=12, freq="12D", calendar=calendar)
+    data = DATA.assign_coords(time=time, shift=("time", np.arange(12) % 2 + 1))
+    feed = Feed(tmp_path, data, model=daskdim.fit_distance(data, ("time", "x"), by=by, contamination=0.2))
+    feed.follow()
+    feed.append(9)
+    assert feed.follow().total == feed.shown() == 12
+
+
+@pytest.mark.parametrize("widths", [{"time": 5}, {"time": 3, "x": 3}, {"x": 3}])
+@pytest.mark.parametrize("method", ["outliers", "predict"])
+def test_windows_give_what_they_give_on_all_steps_so_far(tmp_path, widths, method):
+    whole = archive(steps=28)
+    if method == "outliers":
+        model = daskdim.fit_distance(whole, ("time", "x"), background=widths, contamination=0.2)
+    else:
+        model = daskdim.fit_clusters(whole, ("time", "x"), n_clusters=3, n_init=1, smooth=widths)
+    feed = Feed(tmp_path, whole, model=model, finished=True)
+
+    def check():
+        feed.follow()
+        feed.data = xr.load_dataset(feed.source, engine="zarr")
+        assert feed.shown(method) == feed.length
+        feed.data = whole
+
+    for change in (lambda: None, lambda: feed.append(1), lambda: feed.append(9), lambda: feed.begin_append(2)):
+        change()
+        check()
+    feed.append(13)
+    check()
+    feed.write(time=slice(13, 15))
+    check()
+
+
 def test_dates_as_features_and_text_as_steps(tmp_path):
     data = DATA.assign_coords(
         band=pd.date_range("2000", periods=3), time=np.array(["a" * step for step in range(1, 13)], object)
@@ -485,6 +521,11 @@ def test_an_old_output_resumes_with_the_same_fit_and_no_other(released, name):
     assert daskdim.follow(daskdim.load(f"{name}.nc"), "feed.zarr", output, "t").total == 60
     with pytest.raises(ValueError, match="different model"):
         daskdim.follow(other, "feed.zarr", output, "t")
+
+
+def test_an_old_output_resumes_where_results_now_have_a_crs(released):
+    zarr.open_array("feed.zarr/a").attrs["crs"] = "EPSG:32633"
+    assert daskdim.follow(daskdim.load("clusters.nc"), "feed.zarr", "clusters-output.zarr", "t").new == 20
 
 
 def test_an_old_output_refuses_another_source(released):

@@ -214,3 +214,23 @@ def test_a_result_does_not_wait_for_the_next_netcdf_file(files, monkeypatch):
     for result in daskdim.stream(DISTANCE, live(), read_ahead=4):
         answers.append(result)
     assert len(answers) == len(files)
+
+
+def test_a_window_takes_whole_scenes_and_refuses_pieces_of_one(rng):
+    coords = {"time": np.arange(6), "y": -30.0 * np.arange(8), "x": 30.0 * np.arange(8)}
+    cube = xr.DataArray(rng.normal(size=(6, 8, 8, 3)), coords, ("time", "y", "x", "band"))
+    in_space, in_time = (
+        daskdim.fit_clusters(cube, list(coords), n_clusters=2, n_init=1, smooth=widths)
+        for widths in ({"y": 3, "x": 3}, {"time": 3})
+    )
+    xr.testing.assert_equal(xr.concat(daskdim.stream(in_space, iter(cube)), "time"), in_space.predict(cube))
+    elsewhere = cube.assign_coords(x=cube["x"] + 1000)
+    assert len(list(daskdim.stream(in_space, [cube, elsewhere, cube.drop_vars(["x", "y"])]))) == 3
+    for model, chunks in [
+        (in_space, [cube[:, :4], cube[:, 4:]]),
+        (in_time, [cube[:3], cube[3:]]),
+        (in_time, [cube[0], cube[1]]),
+        (in_time, [cube.drop_vars("time")] * 2),
+    ]:
+        with pytest.raises(ValueError, match="continue one another.*map.model.predict"):
+            list(daskdim.stream(model, chunks))

@@ -12,6 +12,7 @@ import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -107,7 +108,7 @@ class Baseline:
     def to_bytes(self) -> bytes:
         own = {"block": self.block, "fitted_level": self.fitted_level, "recent": self.recent}
         stored = model_format.to_dataset("Distance", self.model._state() | {"baseline": own})
-        arrays = {str(name): variable.to_numpy() for name, variable in stored.data_vars.items()}
+        arrays: dict[str, Any] = {str(name): variable.to_numpy() for name, variable in stored.data_vars.items()}
         np.savez(buffer := io.BytesIO(), attrs=json.dumps(stored.attrs), **arrays)
         return buffer.getvalue()
 

@@ -61,7 +61,9 @@ class Output:
     def require_variables(self, empty: xr.Dataset) -> None:
         expected = {str(name): self._step_shape(each.dims, each.shape) for name, each in empty.variables.items()}
         found = {name: self._step_shape(_dims(array), array.shape) for name, array in self._all_arrays.items()}
-        if found != expected:
+        # Scalars, such as a CRS, hold no results, and which of them a result has differs between releases.
+        scalars = {str(name) for name, each in (*empty.variables.items(), *self._all_arrays.items()) if not each.ndim}
+        if any(found.get(name) != expected.get(name) for name in (found.keys() | expected.keys()) - scalars):
             raise ValueError(
                 f"{self.location} holds {found}, but the source now gives {expected}. Choose a new output."
             )

@@ -13,7 +13,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from queue import SimpleQueue
 from typing import Any
 
@@ -98,7 +98,7 @@ class ReadAhead:
     def _take(self, first: bool) -> Any:
         """The future of the next chunk's result. Nothing that still needs a NetCDF file goes to another thread."""
         # A chunk that was computed from a file's values shows no sign of it, so the source is watched once.
-        with _modules_called() if first else nullcontext(set()) as modules:
+        with _modules_called(watch=first) as modules:
             chunk = next(self._chunks)
             variables_of(chunk)  # refuses other types
             chunk = chunk.copy(deep=True)  # the source may refill its buffer while the chunk waits
@@ -121,15 +121,17 @@ class ReadAhead:
 
 
 @contextmanager
-def _modules_called() -> Iterator[set[str]]:
-    """The names of the modules whose functions this thread calls meanwhile."""
+def _modules_called(*, watch: bool) -> Iterator[set[str]]:
+    """The names of the modules whose functions this thread calls meanwhile. To `watch` them slows it down."""
     names: set[str] = set()
     before = sys.getprofile()
-    sys.setprofile(lambda frame, event, argument: names.add(frame.f_globals.get("__name__", "")))
+    if watch:
+        sys.setprofile(lambda frame, event, argument: names.add(frame.f_globals.get("__name__", "")))
     try:
         yield names
     finally:
-        sys.setprofile(before)
+        if watch:
+            sys.setprofile(before)
 
 
 def _ends_within(future: Any, seconds: float) -> bool:

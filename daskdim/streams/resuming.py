@@ -9,6 +9,8 @@ import numpy as np
 import xarray as xr
 
 from daskdim.core.rows import Array
+from daskdim.distance.model import Distance
+from daskdim.model.base import Model
 from daskdim.streams.blanks import Batch, Hole, Holes, is_fill, joined
 from daskdim.streams.fingerprints import has_fingerprints, stamp, with_fingerprint
 from daskdim.streams.output import Output
@@ -68,7 +70,7 @@ def _require_same_steps(source: Snapshot, output: Output) -> None:
     if is_same and length and labels is not None:
         now = labels[length - 1 : length].to_numpy()
         then = output.read([source.dim], length - 1, length).variables[source.dim].to_numpy()
-        was_blank = length > 1 and is_fill(then, source.fill(source.dim)).all()
+        was_blank = length > 1 and bool(is_fill(then, source.fill(source.dim)).all())
         is_same = was_blank or np.array_equal(now, then, equal_nan=labels.dtype.kind == "f")
         is_same &= labels.attrs.get("units") == output.arrays[str(source.dim)].attrs.get("units")
     if not is_same:
@@ -85,13 +87,20 @@ def _require_same_results(
     for name, variable in empty.data_vars.items():
         old, new = output.arrays[str(name)].attrs.get("threshold", 0), variable.attrs.get("threshold", 0)
         if not np.isclose(old, new, rtol=ROUNDING[np.dtype(np.float32)], atol=0):
-            _refuse(output, f"model, whose threshold was {old:.6g}")
+            _refuse(output, f"model, whose threshold was {old:.6g}{_as_released(request.model)}")
     verdicts = {
         _agree(output.read(list(empty.data_vars), *span), request.results(source.steps(*span)).compute())
         for span in _ends(source, output.length)
     }
     if False in verdicts or (verdicts == {None} and not model_is_known):
         _refuse(output, "source" if model_is_known else "model or source")
+
+
+def _as_released(model: Model) -> str:
+    """Advice for a detector that may differ only by today's defaults."""
+    if not isinstance(model, Distance) or model._watch is None:
+        return ""
+    return f" (release 0.1 fitted as you would now with order={model.order} and trim=0)"
 
 
 def _ends(source: Snapshot, length: int) -> list[tuple[int, int]]:
