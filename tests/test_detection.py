@@ -58,7 +58,7 @@ def test_a_crowd_of_outliers_does_not_hide_itself(rng, count):
     found = {trim: data.dim.outliers("sample", contamination=1 / 8, trim=trim).outlier[odd] for trim in ("auto", 0)}
     assert found["auto"].mean() > 0.93 and found[0].mean() < 0.7
     report = data.dim.fit_distance("sample", contamination=0.01).report
-    assert 0.12 < report["rows_trimmed"] / count <= 0.201 and report["rows_trimmed"] + report["rows_used"] == count
+    assert 0.12 < report["rows_trimmed"] / count <= 0.151 and report["rows_trimmed"] + report["rows_used"] == count
 
 
 @pytest.mark.parametrize("shape", [(600, 5), (40_000, 5), (60, 1500)])

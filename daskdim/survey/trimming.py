@@ -26,9 +26,10 @@ ROUND_ROWS = 4096  # the rounds only have to tell the highest scorers from the r
 ROWS_PER_FEATURE = 4  # with fewer, a row scores high just because it was left out, and the rounds confirm anything
 SAMPLED_PER_FEATURE = 32  # a covariance from so many rows gives Mahalanobis scores within 3% of the true ones
 SAMPLE_ROWS = (16_384, 32_768)  # the least and the most
-DEVIATIONS = 2  # a fit for detection leaves out rows that are this many deviations further out than the median
-MOST_TRIMMED = 0.2  # but no more than this share of them
+DEVIATIONS = 2.5  # a fit for detection leaves out rows that are this many deviations further out than the median
+MOST_TRIMMED = 0.15  # but no more than this share of them
 ARCHIVE_SHARE = 0.2  # of a feature's whole variance stays in its scale, so that a rare value does not become vast
+START_SHARE = 0.05  # the same, in the scales that the rounds start from
 
 
 def rows_to_sample(n_features: int) -> int:
@@ -76,11 +77,20 @@ def _concentrated(survey: Survey, cut_of: Callable[[Array], float], metric: str,
     """The rule that keeps the low scorers, under a fit to the low scorers."""
     fitted, few = survey, survey.sample.take(slice(max(ROUND_ROWS, 2 * ROWS_PER_FEATURE * survey.n_varying)))
     if survey.route == "tall" and len(few) >= ROWS_PER_FEATURE * survey.n_varying:
+        scores = _robust_lengths(survey, few)
         for _ in range(ROUNDS):
-            scores = _scorer(fitted, metric, order)(few.values)
             fitted = _refitted(survey, few.take(scores <= cut_of(scores)))
+            scores = _scorer(fitted, metric, order)(few.values)
     score = _scorer(fitted, metric, order)
     return _Below(score, cut_of(score(survey.sample.values)))
+
+
+def _robust_lengths(survey: Survey, rows: Rows) -> Array:
+    """Squared distances from the median, in scales that a crowd of outliers cannot widen. The rounds start from them."""
+    scaled = survey.standardiser.encode_rows(rows, float).values
+    squares = np.square(scaled - np.median(scaled, axis=0))
+    variances = np.quantile(squares, 0.68, axis=0) + START_SHARE * survey.variances  # 68% lie within one deviation
+    return squares @ np.divide(1, variances, out=np.zeros(len(variances)), where=survey.variances > 0)
 
 
 def _scorer(survey: Survey, metric: str, order: Order) -> RowMap:
