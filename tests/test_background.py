@@ -32,7 +32,9 @@ def series(rng, steps=3000, width=5):
     return xr.DataArray(values, {"time": pd.date_range("2000", periods=steps)}, ("time", "gauge"))
 
 
-def test_scores_equal_those_from_a_loop_over_each_ring():
+@pytest.mark.parametrize("compiled_from", [0, np.inf])
+def test_scores_equal_those_from_a_loop_over_each_ring(monkeypatch, compiled_from):
+    monkeypatch.setattr(surroundings, "COMPILED_ELEMENTS", compiled_from)
     scene = landscape()[:14, :17].copy()
     scene[3:6, 4] = np.nan
     model = scene.dim.fit_distance(PIXELS, background={"y": 7, "x": 5})
@@ -80,6 +82,19 @@ def test_chunks_and_the_order_of_dimensions_do_not_show(rows, columns, bands, fl
         patch.setattr(surroundings, "PATCH_ROWS", (100, 3000 if in_patches else 10**6))
         wanted, found = (data.dim.outliers(PIXELS, background=5) for data in (scene, other))
     xr.testing.assert_allclose(found.transpose(*PIXELS), wanted, rtol=1e-7)
+
+
+@pytest.mark.parametrize("window", [{"y": 9, "x": 5}, {"y": 7}, {"x": 201}], ids=str)
+def test_the_compiled_sums_equal_the_plain_ones_also_beside_wild_values(monkeypatch, window):
+    stack = xr.concat([landscape(), landscape(1)], "member")
+    stack[..., 5] = 3
+    model = stack.dim.fit_distance(feature_dims="band", background=window, contamination=0.01)
+    stack[0, 9, 9], stack[1, 30, 31, 5], stack[1, :12, 40:], stack[0, 40:] = 1e20, 1e15, np.nan, stack[0, 40:] + 100
+    inputs = stack.chunk(y=25, x=40), stack.isel(member=1, x=31) if "y" in window else stack.isel(member=1, y=30)
+    plain = [model.score(data).values for data in inputs]
+    monkeypatch.setattr(surroundings, "COMPILED_ELEMENTS", 0)
+    for data, wanted in zip(inputs, plain):
+        assert_allclose(model.score(data), wanted, rtol=1e-6)
 
 
 def test_a_noisy_half_raises_no_more_alarms_than_a_quiet_one(rng):

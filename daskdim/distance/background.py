@@ -12,12 +12,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from daskdim.core.rows import Array, Sized, State, tiles
-from daskdim.core.standardiser import RowMap, Standardiser
+from daskdim.core.rows import Array, Sized, State
+from daskdim.core.standardiser import Standardiser
 from daskdim.core.windows import ring_sums
 
 LOOKOUT_AXES = 16  # principal axes that say how unusual a neighbour is; six gave the same maps as all
 USUAL = 0.75  # neighbours beyond this quantile weigh less in a centre, so that a target does not hide its like
+LONGEST = 1e4  # so do those with this many times the mean squared length, in whichever direction
+LEAST_WEIGHT = 1e-10  # a neighbour 300 times further out than the usual ones is wild, and is no part of a centre
 CAP = 0.97  # a neighbour adds at most this quantile of the scores to a spread
 FLOOR = 0.02  # of the median score is added to each spread, or rounding would be flagged where all is flat
 
@@ -50,22 +52,24 @@ class Residuals:
 class Background(Sized):
     """Finds residuals, which the `standardiser` takes to a detector's coordinates, and the spread of their scores.
 
-    A neighbour weighs less if the squared length of its product with `lookout` is above `usual`. For each of the
-    detector's scores, `typical` and `caps` are quantiles, and `lone` is the spread where there is no ring.
+    A neighbour weighs less if the squared length of its product with `lookout` is above `usual`, or its own
+    is above `longest`. For each of the detector's scores, `typical` and `caps` are quantiles, and `lone` is the
+    spread where there is no ring.
     """
 
     lookout: Array
     usual: float
+    longest: float
     standardiser: Standardiser
     typical: Array
     caps: Array
     lone: Array
 
     @staticmethod
-    def of(lookout: Array, lengths: Array) -> Background:
-        """Enough to find residuals, from the squared `lengths` that `lookout` gives sampled rows."""
+    def of(lookout: Array, lengths: Array, trace: float) -> Background:
+        """Enough to find residuals, from the squared `lengths` that `lookout` gives sampled rows, and their `trace`."""
         usual = float(np.quantile(lengths, USUAL)) or float(lengths.mean()) or 1.0
-        return Background(lookout, usual, Standardiser.identity(len(lookout)), *np.ones((3, 1)))
+        return Background(lookout, usual, LONGEST * trace, Standardiser.identity(len(lookout)), *np.ones((3, 1)))
 
     def calibrated(self, standardiser: Standardiser, scores: Array, uncentred: Array) -> Background:
         """From the `scores` (rows, k) of sampled residuals, and those of rows that were left `uncentred`."""
@@ -75,30 +79,28 @@ class Background(Sized):
         return replace(self, standardiser=standardiser, typical=typical, caps=np.maximum(caps, typical), lone=lone)
 
     def residuals(
-        self, features: RowMap, patch: Array, origin: tuple[int, ...], core: Window, reach: Sequence[int]
+        self, rows: Array, origin: tuple[int, ...], core: Window, reach: Sequence[int], *, is_large: bool = False
     ) -> Residuals:
-        """Those of a `patch` of raw rows that the spreads in its `core` need. `features` standardises the rows."""
-        grid, width = patch.shape[:-1], len(self.lookout)
-        scaled = features(patch.reshape(-1, patch.shape[-1]))
-        weighted = np.empty((len(scaled), width + 1), scaled.dtype)
-        lookout = self.lookout.astype(scaled.dtype)
-        for tile in tiles(*scaled.shape):
-            seen = scaled[tile] @ lookout
-            weights = np.nan_to_num(np.square(np.minimum(1, self.usual / np.vecdot(seen, seen))), copy=False)
-            np.multiply(scaled[tile], weights[:, None], out=weighted[tile, :width])
-            weighted[tile, width] = weights
-            weighted[tile][weights == 0] = 0
-        weighted = weighted.reshape(*grid, width + 1)
+        """Those among the standardised `rows` (*grid, features) that the spreads in their `core` need."""
+        weights, guard = self._weights(rows.reshape(-1, rows.shape[-1])).reshape(rows.shape[:-1]), _guard(reach)
         near = tuple(slice(max(0, span.start - half), span.stop + half) for span, half in zip(core, reach))
-        sums = ring_sums(weighted, reach, _guard(reach), origin)[near]
-        known = ~np.isnan(scaled[:, 0]).reshape(grid)
-        is_alone = sums[..., width] == 0  # or among wild values only
-        sizes = np.where(is_alone, 0, ring_sums(known.astype(scaled.dtype), reach, _guard(reach), origin)[near])
-        totals = np.where(is_alone, 1, sums[..., width])
-        values = np.divide(sums[..., :width], totals[..., None])
-        np.subtract(scaled.reshape(*grid, width)[near], values, out=values)
-        pull = np.minimum(1, weighted[near][..., width] / totals)
+        if is_large and reach and not any(reach[:-2]):
+            from daskdim.distance.compiled import running_residuals
+
+            values, totals = running_residuals(rows, weights, reach, guard, near, LEAST_WEIGHT / 2)
+        else:
+            values, totals = plain_residuals(rows, weights, reach, guard, near, origin)
+        known = ~np.isnan(rows[..., 0])
+        sizes = np.where(totals > 0, ring_sums(known.astype(rows.dtype), reach, guard, origin)[near], 0)
+        pull = np.minimum(1, weights[near] / np.where(totals > 0, totals, 1))
         return Residuals(values, pull, sizes, tuple(first + span.start for first, span in zip(origin, near)))
+
+    def _weights(self, rows: Array) -> Array:
+        """1 for usual rows, less for unusual ones, and 0 for wild ones and gaps."""
+        seen = rows @ self.lookout.astype(rows.dtype)
+        excess = np.maximum(np.vecdot(seen, seen) / self.usual, np.vecdot(rows, rows) / self.longest)
+        weights = 1 / np.square(np.maximum(excess, 1))
+        return np.where(weights >= LEAST_WEIGHT, weights, 0)
 
     def ratios(self, residuals: Residuals, scores: Array, reach: Sequence[int]) -> Array:
         """The `scores` (*grid, k) of the residuals, each over the spread in its ring."""
@@ -114,15 +116,26 @@ class Background(Sized):
         return scores / np.minimum(spreads, np.finfo(scores.dtype).max ** 0.5)
 
     def state(self) -> State:
+        weighting = {"lookout": self.lookout, "usual": self.usual, "longest": self.longest}
         levels = {"typical": self.typical, "caps": self.caps, "lone": self.lone}
-        return {"lookout": self.lookout, "usual": self.usual, "standardiser": self.standardiser.state()} | levels
+        return weighting | levels | {"standardiser": self.standardiser.state()}
 
     @staticmethod
     def from_state(state: State) -> Background:
-        standardiser = Standardiser.from_state(state["standardiser"])
-        return Background(
-            state["lookout"], state["usual"], standardiser, state["typical"], state["caps"], state["lone"]
-        )
+        return Background(**state | {"standardiser": Standardiser.from_state(state["standardiser"])})
+
+
+def plain_residuals(
+    rows: Array, weights: Array, reach: Sequence[int], guard: Sequence[int], near: Window, origin: Sequence[int]
+) -> tuple[Array, Array]:
+    """In the window `near`: the rows less their rings' weighted means, and the rings' total weights."""
+    weighted = np.empty((*weights.shape, rows.shape[-1] + 1), rows.dtype)
+    np.multiply(rows, weights[..., None], out=weighted[..., :-1])
+    weighted[..., -1] = weights
+    weighted[weights == 0] = 0
+    sums = ring_sums(weighted, reach, guard, origin)[near]
+    means = np.divide(sums[..., :-1], np.where(sums[..., -1:] > 0, sums[..., -1:], 1))
+    return np.subtract(rows[near], means, out=means), sums[..., -1]
 
 
 def _guard(reach: Sequence[int]) -> list[int]:

@@ -26,7 +26,8 @@ from daskdim.survey.survey import Survey
 
 PATCH_ROWS = (1 << 11, 1 << 18)  # the least and the most that a fit reads around its patches; between them, a block
 PATCHES = (4, 128)  # the fewest, however wide the window, and the most, however narrow
-SUM_ROUNDING = 1e-12  # of a standardised feature: a smaller residual comes from the rounding of the ring's sum
+COMPILED_ELEMENTS = 1 << 26  # on fewer values, loading numba takes longer than it saves
+SUM_ROUNDING = 1e-11  # of a feature's deviation: a smaller residual comes from the rounding of the ring's sum
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +48,9 @@ class Patches:
         count = min(LOOKOUT_AXES, archive.spectrum.rank, len(main.weights) - (archive.route != "tall"))
         root = main.spectrum.axes[:, :count] * np.sqrt(main.weights[:count])
         seen = archive.standardiser.encode_rows(archive.sample, float).values @ root
-        background = Background.of(archive.lift(root if archive.route == "tall" else root[:-1]), np.vecdot(seen, seen))
+        lookout = archive.lift(root if archive.route == "tall" else root[:-1])
+        background = Background.of(lookout, np.vecdot(seen, seen), archive.spectrum.trace)
+        deviations = np.sqrt(archive.variances)
         windows = _windows_at(archive.sample.positions, source, reach)
         outers = [
             tuple(
@@ -55,14 +58,15 @@ class Patches:
             )
             for window in windows
         ]
-        features = _standardising(archive.features, float)
 
         def residuals(window: Window, outer: Window, patch: Array) -> Residuals:
             origin = tuple(span.start for span in outer)
             core = tuple(slice(span.start - first, span.stop - first) for span, first in zip(window, origin))
             with np.errstate(all="ignore"):
-                found = background.residuals(features, patch, origin, core, reach)
-            found.values[np.abs(found.values) < SUM_ROUNDING] = 0
+                found = background.residuals(
+                    _standardised(archive.features, patch, float), origin, core, reach, is_large=_is_large(source)
+                )
+            found.values[np.abs(found.values) < SUM_ROUNDING * deviations] = 0
             return found
 
         patches = _read(archive, outers)
@@ -112,17 +116,19 @@ class Patches:
 class LocalScores(Sized):
     """The scores in the core of a patch. If it `explains`, they follow the features and the order that gave them."""
 
-    features: RowMap
+    features: Standardiser
     background: Background
     score: RowMap
     watch: Watch | None
     reach: tuple[int, ...]
     dtype: np.dtype[Any]
+    is_large: bool
     explains: bool
 
     def __call__(self, patch: Array, origin: tuple[int, ...], core: Window) -> Array:
         with np.errstate(all="ignore"):  # from wild values
-            found = self.background.residuals(self.features, patch, origin, core, self.reach)
+            rows = _standardised(self.features, patch, self.score.precision)
+            found = self.background.residuals(rows, origin, core, self.reach, is_large=self.is_large)
             core = found.local(tuple(slice(span.start + at, span.stop + at) for span, at in zip(core, origin)))
             scores = self.score(found.rows).reshape(*found.sizes.shape, -1)
             ratios = self.background.ratios(found, scores, self.reach)[core]
@@ -149,12 +155,13 @@ def apply_background(
     watch = scorer if isinstance(scorer, Watch) else None
     score = scoring(background.standardiser, scorer if watch is None else watch.quadratic, source)
     function = LocalScores(
-        _standardising(features, score.precision),
+        features,
         background,
         replace(score, dtype=score.precision),
         watch,
         reach,
         source.dtype,
+        _is_large(source),
         explains,
     )
     shape = (len(background.standardiser.mean) + 2,) if explains else ()
@@ -162,8 +169,17 @@ def apply_background(
     return apply_windows("score", source, WindowMap(None, function, halo, source.dtype, shape))
 
 
-def _standardising(features: Standardiser, precision: Any) -> RowMap:
-    return RowMap(features, np.asarray, precision, precision, shape=(len(features.mean),))
+def _standardised(features: Standardiser, patch: Array, precision: Any) -> Array:
+    """A patch of raw rows as standardised features, with gaps filled, and NaN for unusable rows."""
+    usable, rows = features.encode(patch.reshape(-1, patch.shape[-1]), precision)
+    if not isinstance(usable, slice):
+        known, rows = rows, np.full((patch[..., 0].size, rows.shape[1]), np.nan, rows.dtype)
+        rows[usable] = known
+    return rows.reshape(*patch.shape[:-1], -1)
+
+
+def _is_large(source: Source) -> bool:
+    return source.n_samples * source.n_features >= COMPILED_ELEMENTS
 
 
 def _windows_at(positions: Array, source: Source, reach: Sequence[int]) -> list[Window]:

@@ -86,7 +86,7 @@ def _concentrated(survey: Survey, cut_of: Callable[[Array], float], metric: str,
 
 
 def _robust_lengths(survey: Survey, rows: Rows) -> Array:
-    """Squared distances from the median, in scales that a crowd of outliers cannot widen. The rounds start from them."""
+    """Squared distances from the median, in scales that a crowd of outliers cannot widen, to start from."""
     scaled = survey.standardiser.encode_rows(rows, float).values
     squares = np.square(scaled - np.median(scaled, axis=0))
     variances = np.quantile(squares, 0.68, axis=0) + START_SHARE * survey.variances  # 68% lie within one deviation
