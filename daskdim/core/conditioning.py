@@ -13,7 +13,7 @@ from daskdim.core.compiling import compiled, inlined
 from daskdim.core.rows import Array
 
 LANES = 64  # rows in a batch: enough to hide the start of each inner loop
-BATCH_ELEMENTS = 1 << 20  # with fewer rows where their factors would exceed this
+BATCH_ELEMENTS = 1 << 17  # with fewer rows where their factors would exceed this, and so leave the cache
 
 # Knuth's linear congruential generator for 64 bits, of which the upper half is used.
 _MULTIPLIER, _INCREMENT = np.uint64(6364136223846793005), np.uint64(1442695040888963407)
@@ -26,9 +26,14 @@ def _factorise(precision: Array, gaps: Array, counts: Array, size: int, lower: A
         for j in range(i + 1):
             for lane in range(len(total)):
                 total[lane] = precision[gaps[i, lane], gaps[j, lane]] if i < counts[lane] else i == j
-            for k in range(j):
+            for k in range(j % 4):
                 for lane in range(len(total)):
                     total[lane] -= lower[i, k, lane] * lower[j, k, lane]
+            for signed in range(j % 4, j, 4):  # four terms for each load and store of the total
+                a, b, c, d = np.uint64(signed), np.uint64(signed + 1), np.uint64(signed + 2), np.uint64(signed + 3)
+                for lane in range(len(total)):
+                    first = lower[i, a, lane] * lower[j, a, lane] + lower[i, b, lane] * lower[j, b, lane]
+                    total[lane] -= first + lower[i, c, lane] * lower[j, c, lane] + lower[i, d, lane] * lower[j, d, lane]
             if i == j:
                 for lane in range(len(total)):
                     lower[i, i, lane] = 1 / np.sqrt(total[lane])
@@ -98,7 +103,7 @@ def fill_gaps(
     It is fastest with the rows in order of their number of gaps. Unless `hashes` is empty, each row's seeds a draw.
     Unless `shares` is empty, each row adds its share of its gaps' covariance to `spread` (p, p).
     """
-    width, lanes = values.shape[1], max(1, min(LANES, len(rows), BATCH_ELEMENTS // most_gaps**2))
+    width, lanes = values.shape[1], min(LANES, len(rows), max(1, BATCH_ELEMENTS // most_gaps**2 // 16 * 16))
     scale, centred, found = np.zeros(width), np.empty(width), np.empty(width + 1, np.uint32)
     for column in range(width):
         scale[column] = 1 / deviations[column] if deviations[column] > 0 else 0

@@ -8,13 +8,13 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import DTypeLike
 
-from daskdim.core.rows import Array, Sized, State, scramble, tiles
+from daskdim.core.rows import Array, Sized, State, scramble, tiles, zero_gaps
 from daskdim.core.spectrum import descending_eigh
 
 ROWS_PER_DIRECTION = 4  # a regression on more directions than this allows adds over a third to its error
 RIDGE = 1e-9  # of a feature's variance: keeps exact relations between features, and seven digits in the solves
 MOST_FACTORS = 16  # of wide data; each costs as much as a component, to store and to apply
-TOLERANCE = 1e-3  # of the factors' values, far below the noise that no estimate recovers
+TOLERANCE = 5e-3  # of the factors' values, below the noise that no estimate recovers
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,9 +99,12 @@ class FactorImputer(Sized):
         """The rows, filled. Among so many features, expected values form no false structure, so none are drawn."""
         known = np.isfinite(values)
         with np.errstate(over="ignore", invalid="ignore"):
-            scaled = np.where(known, (values - self.mean) * self.scale, 0)
-            expected = self.expected(scaled, known, values.dtype) / self.scale + self.mean
-            return np.where(known, values, expected.astype(values.dtype))
+            scaled = values - self.mean
+            scaled *= self.scale
+            expected = self.expected(zero_gaps(scaled, known), known, values.dtype)
+            expected /= self.scale
+            expected += self.mean
+            return zero_gaps(expected.astype(values.dtype), ~known) + zero_gaps(values.copy(), known)
 
     def with_uncertainty(self, values: Array, weights: Array) -> tuple[Array, Array]:
         """The filled rows, and the variance (p) that the filled values lack: that which the factors leave."""
@@ -115,9 +118,14 @@ class FactorImputer(Sized):
     def expected(self, scaled: Array, known: Array, precision: DTypeLike = float) -> Array:
         """The common part of scaled rows, from the values `known`. The others must be 0."""
         loadings = self.loadings.astype(precision, copy=False)
+        strengths = self._strengths.astype(precision)
         unit = np.sqrt(np.vecdot(scaled, scaled))[:, None] + 1e-300  # so that no square leaves float32's range
         rows = np.divide(scaled, unit, out=np.empty(scaled.shape, precision))
-        return (_factors(rows, known.astype(precision), loadings) * unit) @ loadings.T
+        return _factors(rows, known.astype(precision), loadings, strengths) @ loadings.T * unit
+
+    @cached_property
+    def _strengths(self) -> Array:
+        return np.einsum("ij,ij->j", self.loadings, self.loadings)
 
 
 Imputer = CovarianceImputer | FactorImputer
@@ -133,13 +141,13 @@ def factor_count(n_rows: int, rank: int) -> int:
     return max(1, min(MOST_FACTORS, n_rows // ROWS_PER_DIRECTION, rank))
 
 
-def _factors(scaled: Array, known: Array, loadings: Array) -> Array:
+def _factors(scaled: Array, known: Array, loadings: Array, strengths: Array) -> Array:
     """Solves (I + W' diag(known) W) z = W' x for every row at once, by conjugate gradients.
 
     Scattered gaps leave that matrix nearly diagonal, so a few steps do. Each row stops by itself, and so its
     result does not depend on the other rows of its block.
     """
-    diagonal = 1 + known.mean(axis=1, keepdims=True) * np.einsum("ij,ij->j", loadings, loadings)
+    diagonal = 1 + known.mean(axis=1, keepdims=True) * strengths
     residual = scaled @ loadings
     factors, direction = np.zeros_like(residual), residual / diagonal
     size = np.vecdot(residual, direction)

@@ -108,6 +108,23 @@ def complete_rows(values: Array) -> Array:
         return np.isfinite(values @ np.full(values.shape[1], 2.0**-24, values.dtype))
 
 
+def zero_gaps(values: Array, known: Array) -> Array:
+    """Set all but the `known` values to 0, in place. `np.where` would branch, and random gaps make that slow."""
+    bits = values.view(f"i{values.itemsize}")
+    bits *= known
+    return values
+
+
+def count_known(values: Array) -> tuple[Array, Array]:
+    """How many finite values each row has, and each column. Products count faster than `np.count_nonzero`."""
+    in_rows, in_columns = np.empty(len(values), np.int32), np.zeros(values.shape[1], int)
+    for tile in tiles(*values.shape):
+        known = np.isfinite(values[tile]).astype(np.float32 if values.shape[1] < 1 << 24 else float)
+        in_rows[tile] = known @ np.ones(known.shape[1], known.dtype)
+        in_columns += (np.ones(len(known), known.dtype) @ known).astype(int)
+    return in_rows, in_columns
+
+
 def scramble(positions: Array, seed: int) -> Array:
     """A distinct pseudo-random uint64 for each position (the SplitMix64 finaliser)."""
     hashes, offset = positions.astype(np.uint64), np.random.SeedSequence(seed).generate_state(1, np.uint64)

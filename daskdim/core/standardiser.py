@@ -11,7 +11,19 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from daskdim.core.imputers import Imputer, imputer_from_state
-from daskdim.core.rows import TILE_ELEMENTS, Array, Rows, Sized, State, by_column, complete_rows, take_rows, tiles
+from daskdim.core.rows import (
+    TILE_ELEMENTS,
+    Array,
+    Rows,
+    Sized,
+    State,
+    by_column,
+    complete_rows,
+    count_known,
+    take_rows,
+    tiles,
+    zero_gaps,
+)
 
 FAR_OFF = 300  # standard deviations from the origin; float32 products of such rows keep under five digits
 FLOAT32_STEP = 2e-7  # between float32 values near 2, where most standardised ones lie below
@@ -128,16 +140,17 @@ class Standardiser(Sized):
 
     def _mend(self, scaled: Array, suspects: Array, values: Array, positions: Array | None) -> Array:
         """Fill the gaps of those rows of `scaled`, and bound what overflowed in them. Says which are now usable."""
-        values = take_rows(values, suspects)
+        values = values if len(suspects) == len(values) else take_rows(values, suspects)
         values = values if len(self.mean) == len(self.columns) else values.compress(self.columns, axis=1)
-        counts = np.count_nonzero(np.isfinite(values), axis=1)
+        counts = count_known(values)[0]
         is_usable = counts >= (self.fewest_known if self.fill or self.imputer else len(self.mean))
-        rows, values = suspects[is_usable], take_rows(values, np.flatnonzero(is_usable))
+        rows = suspects[is_usable]
+        values = values if is_usable.all() else take_rows(values, np.flatnonzero(is_usable))
         if self.imputer is not None and (counts[is_usable] < len(self.mean)).any():
             seeded = None if positions is None or self.draw_seed is None else positions[rows]
             mended = self._scaled(self.imputer(values, seeded, self.draw_seed or 0), scaled.dtype)
         else:
-            mended = np.where(np.isfinite(values), scaled[rows], 0)
+            mended = zero_gaps(take_rows(scaled, rows), np.isfinite(values))
         scaled[rows] = mended if complete_rows(mended).all() else np.nan_to_num(mended)
         return is_usable
 
@@ -164,9 +177,9 @@ class Standardiser(Sized):
         sums = np.empty((len(values), basis.shape[1] + 3))
         for tile in tiles(*values.shape, least=64):
             scaled = part.standardise(values[tile], float)
-            gaps = ~np.isfinite(scaled)
-            scaled[gaps] = 0
-            missed = gaps.sum(axis=1)
+            known = np.isfinite(scaled)
+            missed = len(basis) - np.count_nonzero(known, axis=1)
+            zero_gaps(scaled, known)
             sums[tile] = np.column_stack([scaled @ basis, np.vecdot(scaled, scaled), missed, len(basis) - missed])
         return sums
 

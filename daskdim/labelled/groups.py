@@ -49,7 +49,7 @@ class Grouping:
         if name is not None:
             return Grouping(name, np.asarray(labels))
         codes = codes.astype(np.min_scalar_type(-len(labels))).reshape([data.sizes[dim] for dim in values.dims])
-        coords = {dim: data[dim].variable for dim in values.dims if dim in data.indexes}
+        coords = {dim: index for dim in values.dims if (index := labels_of(data, dim)) is not None}
         fitted = xr.Dataset(coords=coords | {_CODES: (values.dims, codes)}).drop_encoding()
         return Grouping(str(values.name or "group"), np.asarray(labels), fitted)
 

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from daskdim.core.imputers import FactorImputer
 from daskdim.core.moments import LEAST_SHARE, is_above
-from daskdim.core.rows import Array, Rows, Sized, complete_rows, tiles
+from daskdim.core.rows import Array, Rows, Sized, complete_rows, count_known, tiles, zero_gaps
 from daskdim.core.spectrum import EPSILON, Scaling
 from daskdim.core.standardiser import Standardiser
 from daskdim.survey.gaps import Missing
@@ -90,8 +90,7 @@ class StripReader(Sized):
         strip, active = strip.take(self.columns[strip.positions]), self.weights > 0
         seen, counts = np.full(len(strip), active.sum()), len(strip) * active
         if not complete_rows(strip.values).all():
-            finite = np.isfinite(strip.values) & active
-            seen, counts = np.count_nonzero(finite, axis=1), np.count_nonzero(finite, axis=0)
+            seen, counts[active] = count_known(strip.values if active.all() else strip.values[:, active])
             strip, seen = strip.take(seen > 0), seen[seen > 0]
         complete = (counts == len(strip)) & active
         used = complete if self.policy == "omit" else active
@@ -147,8 +146,7 @@ class StripReader(Sized):
         known = None
         if not complete_rows(values).all():
             known = np.isfinite(values) & (weights > 0)
-            bits = values.view(np.int64)
-            bits *= known  # zeroes NaN too, and without a branch
+            zero_gaps(values, known)
         self._centre(values, weights, known, statistics)
         squares = np.square(values)
         variance = squares @ weights
@@ -212,7 +210,10 @@ def _clear(values: Array, ignored: Array, known: Array | None) -> None:
 def _promises_float32(few: Array) -> bool:
     """Whether some samples (c, m) of a strip vary independently enough for float32 products to be worth a try."""
     with np.errstate(all="ignore"):
-        steps = np.nan_to_num(few - few.mean(axis=1, keepdims=True))
+        known = np.isfinite(few)
+        steps = zero_gaps(few.copy(), known)
+        steps -= steps.sum(axis=1, keepdims=True) / np.maximum(known.sum(axis=1, keepdims=True), 1)
+        steps *= known
         return few.shape[1] > 1 and _suits_float32((steps.T @ steps).astype(float))
 
 

@@ -10,10 +10,23 @@ from operator import add
 import numpy as np
 
 from daskdim.core.moments import GroupedMoments, Moments
-from daskdim.core.rows import Array, Rows, Sized, by_column, complete_rows, draw, draw_order, scramble, tiles
+from daskdim.core.rows import (
+    Array,
+    Rows,
+    Sized,
+    by_column,
+    complete_rows,
+    count_known,
+    draw,
+    draw_order,
+    scramble,
+    tiles,
+    zero_gaps,
+)
 from daskdim.survey.gaps import Census
 
 ALL_HASHES = np.iinfo(np.uint64).max
+FILL_ELEMENTS = 1 << 21  # filled at a time: few enough that the copy reuses its memory
 SPARE_DRAWS = 64  # beyond a block's quota, so that chance does not exhaust a small one
 
 
@@ -26,15 +39,15 @@ class Marginals(Sized):
     squares: Array
 
     @staticmethod
-    def of(values: Array, weights: Array | None, known: Array) -> Marginals:
+    def of(values: Array, weights: Array | None) -> Marginals:
         origin = np.nan_to_num(np.fmax.reduce(values[:: max(1, len(values) // 64)], axis=0), posinf=0, neginf=0)
         sums = np.zeros((3, values.shape[1]))
         with np.errstate(over="ignore", invalid="ignore"):
-            for tile in tiles(*values.shape):
+            for tile in tiles(*values.shape, elements=1 << 16):
                 shares = np.ones(tile.stop - tile.start) if weights is None else weights[tile]
-                steps = by_column(np.subtract, values[tile], origin, np.empty(values[tile].shape))
-                np.putmask(steps, ~known[tile], 0)
-                sums += np.dot(shares, known[tile]), np.dot(shares, steps), np.dot(shares, np.square(steps, out=steps))
+                known, steps = np.isfinite(values[tile]), values[tile].astype(float, order="C")
+                zero_gaps(by_column(np.subtract, steps, origin.astype(float), steps), known)
+                sums += np.dot(shares, known.astype(float)), np.dot(shares, steps), np.dot(shares, steps * steps)
             shift = sums[1] / np.where(sums[0] > 0, sums[0], 1)
             return Marginals(sums[0], origin + shift, sums[2] - sums[1] * shift)
 
@@ -110,8 +123,7 @@ class Summariser(Sized):
         values = rows.values if self.columns.all() else rows.values.compress(self.columns, axis=1)
         seen, counts = np.full(values.shape[1], len(rows)), np.broadcast_to(values.shape[1], len(rows))
         if not complete_rows(values).all():
-            known = np.isfinite(values)
-            seen, counts = np.count_nonzero(known, axis=0), np.count_nonzero(known, axis=1)
+            counts, seen = count_known(values)
         features = np.flatnonzero(self.columns)
         all_seen = np.zeros(len(self.columns), int)
         all_seen[features] = seen
@@ -123,9 +135,9 @@ class Summariser(Sized):
 
         if gaps and self.fill is None:
             moments = self._moments(used.take(slice(0)))
-            marginals = Marginals.of(used.values, used.weights, np.isfinite(used.values))
+            marginals = Marginals.of(used.values, used.weights)
         else:
-            moments = self._moments(used.with_values(self.fill(used.values)) if gaps and self.fill else used)
+            moments = self._moments_when_filled(used) if gaps else self._moments(used)
             marginals = Marginals.of_moments(moments)
         chosen, cutoff = self._draw(used.positions, len(rows))
         sample = rows.take(chosen if len(used) == len(rows) else np.flatnonzero(is_used)[chosen])
@@ -172,6 +184,11 @@ class Summariser(Sized):
         return GroupedMoments.of(
             rows.values, rows.weights, self.groups(rows.positions), self.n_groups, cross=self.cross
         )
+
+    def _moments_when_filled(self, rows: Rows) -> GroupedMoments:
+        assert self.fill is not None
+        parts = (rows.take(tile) for tile in tiles(*rows.values.shape, elements=FILL_ELEMENTS, least=4096))
+        return reduce(add, (self._moments(part.with_values(self.fill(part.values))) for part in parts))
 
     def _draw(self, positions: Array, block_rows: int) -> tuple[Array, int]:
         """Which of the positions to sample, and the hash above which some are kept back by the quota."""
