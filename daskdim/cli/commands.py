@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 import typer
@@ -93,6 +94,8 @@ def top(
 ) -> None:
     """List the most unusual places, with the features that make them so."""
     target = job.result_output(output, source, model, table=True)
+    if model is None and own.contamination is None:  # a fit for detection, so that the ranks are those of `outliers`
+        own = replace(own, contamination=inspect.signature(daskdim.outliers).parameters["contamination"].default)
     with _distance_and_input(model, source, fit, own, job) as (fitted, opened):
         write_table(fitted.top(opened.data, n, progress=job.progress), target, overwrite=job.overwrite)
 
