@@ -9,6 +9,7 @@ from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from commands import run
@@ -26,7 +27,9 @@ DATA["area"] = ("x", np.linspace(1, 3, 20))
 DIMS = ("time", "x")
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:Consolidated metadata", "ignore::zarr.errors.UnstableSpecificationWarning"
+    "default::daskdim.LeftOutWarning",
+    "ignore:Consolidated metadata",
+    "ignore::zarr.errors.UnstableSpecificationWarning",
 )
 
 
@@ -45,7 +48,6 @@ def assert_written(path, expected):
     assert written["time"].attrs == TIMES.attrs
 
 
-@pytest.mark.parametrize(("source", "output"), [("in.nc", "out.zarr"), ("in.zarr", "new/out.nc")])
 @pytest.mark.parametrize(
     ("line", "verb", "options"),
     [
@@ -53,14 +55,24 @@ def assert_written(path, expected):
         ("score --order 2 --sample-weights area", daskdim.score, {"order": 2, "sample_weights": DATA["area"]}),
         ("score --contamination 0.1 --metric knn", daskdim.outliers, {"contamination": 0.1, "metric": "knn"}),
         (
+            "project -n 0.8 --method pca --trim 0.1",
+            daskdim.project,
+            {"n_components": 0.8, "method": "pca", "trim": 0.1},
+        ),
+        ("project --method lpp --missing estimate", daskdim.project, {"method": "lpp", "missing": "estimate"}),
+        ("score --background x=9 --trim 0", daskdim.score, {"background": {"x": 9}, "trim": 0}),
+        ("cluster -k auto --smooth 3", daskdim.cluster, {"n_clusters": "auto", "smooth": 3}),
+        (
             "cluster -k 3 --n-init 2 --random-state 5",
             daskdim.cluster,
             {"n_clusters": 3, "n_init": 2, "random_state": 5},
         ),
     ],
 )
-def test_a_verb_writes_what_the_api_returns(source, output, line, verb, options):
-    assert run(f"{line} {source} {output} --dims time,x") == ("", "daskdim: used level, with samples along time, x\n")
+def test_a_verb_writes_what_the_api_returns(line, verb, options):
+    source, output = ("in.nc", "out.zarr") if len(options) % 2 else ("in.zarr", "new/out.nc")
+    printed = run(f"{line} {source} {output} --dims time,x")
+    assert not printed.out and printed.err.endswith("daskdim: used level, with samples along time, x\n")
     assert_written(output, verb(DATA, DIMS, **options))
 
 
@@ -87,13 +99,87 @@ def test_fit_info_apply_and_follow(kind, method):
         assert_written(output, getattr(model, method)(DATA))
 
 
-def test_a_model_with_dates_as_features_is_matched_by_date():
+def test_rotation_signed_contributions_and_matches():
+    run("project in.nc turned.nc -d time,x -n 2 --rotate")
+    assert_written("turned.nc", daskdim.fit_projection(DATA, DIMS, n_components=2).rotated().transform(DATA))
+    run("fit distance in.nc model.nc -d time,x")
+    model, target = daskdim.load("model.nc"), DATA.isel(time=3, x=7)
+    run("apply model.nc in.nc signed.nc --signed")
+    assert_written("signed.nc", model.contributions(DATA, signed=True))
+    target.to_netcdf("target.nc")
+    for options in ("--at time=3,x=7 -d time,x", "--target target.nc --model model.nc"):
+        run(f"match in.nc match.nc {options} --overwrite")
+        assert_written("match.nc", model.match(DATA, target))
+
+
+def test_top_writes_the_table_with_names_that_stay_text():
+    data = DATA["level"].assign_coords(band=["=1+1", "+a", "-b", "@c", "d"]).to_dataset("band")
+    data = data.assign_coords({"=site": ("x", [f" =A{k}" for k in range(20)])})
+    data.to_zarr("names.zarr", zarr_format=2)
+    run("fit distance names.zarr model.nc -d time,x --contamination 0.01")
+    wanted = daskdim.load("model.nc").top(data, 6)
+    for options in ("-d time,x", "--model model.nc"):
+        run(f"top names.zarr top.csv -n 6 {options} --overwrite")
+        table = pd.read_csv("top.csv")
+        np.testing.assert_allclose(table[["time", "score", "share_1"]], wanted[["time", "score", "share_1"]], rtol=1e-4)
+    assert list(table["feature_1"]) == [name if name == "d" else f"'{name}" for name in wanted["feature_1"]]
+    assert table["'=site"].str.startswith("' =A").all()
+    table.drop(columns="samples").to_csv("top.csv")
+    assert "not marked" in run("top names.zarr top.csv --model model.nc --overwrite", 1).err
+
+
+def test_a_climate_job_from_monthly_files_that_each_have_their_own_packing_and_origin(rng):
+    coords = {"time": xr.date_range("2001", periods=36, freq="MS"), "lat": [-80.0, 0, 50], "lon": [0.0, 90]}
+    field = xr.DataArray(rng.integers(100, size=(36, 3, 2)) * 6.0, coords, name="sst", attrs={"units": "K"})
+    for step in range(36):
+        scale, month = 1 + step % 3, field.isel(time=[step]).copy()
+        month[0, 0, 0] = 9000 if step == 4 else month[0, 0, 0]
+        packing = {"sst": {"dtype": "i2", "scale_factor": float(scale), "_FillValue": -1}}
+        month.assign_attrs(valid_max=np.int16(600 // scale)).to_netcdf(f"month-{35 - step}.nc", encoding=packing)
+    field[4, 0, 0] = np.nan
+    run("project month-*.nc modes.nc -d time --method pca -n 2 --area-weights --by time.month")
+    options = {"method": "pca", "n_components": 2, "by": "time.month", "feature_weights": np.cos(np.deg2rad(field.lat))}
+    xr.testing.assert_allclose(xr.load_dataarray("modes.nc"), daskdim.project(field, "time", **options), atol=1e-4)
+    field.isel(time=[35]).assign_attrs(units="degC").to_netcdf("month-0.nc")
+    assert "differ in the units of 'sst'" in run("project month-*.nc other.nc -d time", 1).err
+
+
+def test_files_of_one_moment_each_are_joined_along_time():
+    dated = DATA[["level"]].assign_coords(time=xr.date_range("2001", periods=12))
+    for step in range(12):
+        dated.isel(time=step).to_zarr(f"step-{step}.zarr", zarr_format=2)
+    run("score step-*.zarr out.nc -d time,x")
+    xr.testing.assert_allclose(xr.load_dataarray("out.nc"), daskdim.score(dated, DIMS), atol=1e-4)
+
+
+@pytest.mark.parametrize("option", ["", "--decode-times", "--no-decode-times"])
+def test_time_features_are_matched_by_date_however_they_are_counted(option):
     dated = DATA.assign_coords(time=xr.date_range("2001", periods=12))
     dated.to_netcdf("days.nc")
-    dated.to_netcdf("hours.nc", encoding={"time": {"units": "hours since 1990-01-01"}})
-    run("fit distance days.nc model.zarr -d x -d band --decode-times")
+    dated.isel(time=slice(None, None, -1)).to_netcdf("hours.nc", encoding={"time": {"units": "hours since 1990-01-01"}})
+    DATA.assign_coords(time=xr.date_range("2005", periods=12)).to_netcdf("later.nc")  # the same numbers
+    run(f"fit distance days.nc model.zarr -d x -d band {option}")
     run("apply model.zarr hours.nc out.nc")
     xr.testing.assert_allclose(xr.load_dataset("out.nc")["score"], daskdim.score(dated, ("x", "band")), atol=1e-4)
+    assert "'time'" in run("apply model.zarr later.nc later-out.nc", 1).err
+
+
+@pytest.mark.parametrize("command", ["score", "fit distance", "top"])
+def test_a_command_says_once_what_it_left_out(command):
+    gappy = DATA.copy(deep=True)
+    gappy["level"][0, :7, 0] = np.nan
+    gappy.to_netcdf("gappy.nc")
+    output = "out.csv" if command == "top" else "out.nc"
+    warning, used = run(f"{command} gappy.nc {output} -d time,x --missing omit").err.splitlines()
+    assert "7 " in warning and "area" in warning and "used level" in used
+
+
+def test_control_characters_in_names_are_escaped():
+    DATA.rename(level="a\x1b[2J\nb", band="c\x07").assign_attrs(note="\x1b]0;x\x9b").to_zarr("odd.zarr")
+    lines = ["info odd.zarr", "fit distance odd.zarr m.nc -d time,x", "info m.nc", "score odd.zarr o.nc -d \x1b"]
+    for line in lines:
+        printed = "".join(run(line, None))
+        assert printed.replace("\n", "").isprintable() and "\\x1b" in printed and "\nb" not in printed
 
 
 def test_info_describes_an_archive_and_leaves_its_text_alone():
@@ -150,6 +236,12 @@ def test_a_model_is_replaced_only_if_asked():
         ("score in.nc out.zarr -d time --metric best", 2, "'simplicial'"),
         ("score in.nc out.zarr -d time --workers 2 --scheduler 127.0.0.1:1", 2, "either"),
         ("cluster in.nc out.zarr -d time", 2, "--n-clusters"),
+        ("top in.nc out.nc -d time,x", 1, "ending .csv"),
+        ("top in.nc out.csv -d time,x --model model.nc", 2, "--dims is an option of a fit"),
+        ("match in.nc out.nc -d time,x", 2, "--at"),
+        ("score in.nc out.nc -d time,x --area-weights", 1, "latitude"),
+        ("score *.grib out.nc -d time,x", 1, "no file or store"),
+        ("score in.nc simplecache::memory://out.zarr -d time,x", 1, "chained URL"),
         ("apply in.nc in.zarr out.zarr", 1, "not a daskdim model"),
         ("apply model.nc in.zarr out.zarr --wait 1", 2, "--wait needs --follow"),
         ("apply model.nc in.zarr out.zarr --follow time --overwrite", 2, "resumes"),

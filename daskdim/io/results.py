@@ -60,7 +60,8 @@ def write_result(result: xr.Dataset, target: Location, *, overwrite: bool, progr
 
 
 def write_table(table: pd.DataFrame, target: Location, *, overwrite: bool) -> None:
-    """As CSV in which no name can become a spreadsheet's formula."""
+    """As CSV in which no name can become a spreadsheet's formula, and no number shows more digits than it has."""
+    table = table.apply(lambda column: column.astype(str).astype(float) if column.dtype == "float32" else column)
     cells = table.astype(object).map(_as_text).rename(columns=_as_text)
     text = cells.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC)
     with replacing(target, partial(_require_replaceable, overwrite=overwrite)) as draft:

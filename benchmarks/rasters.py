@@ -1,0 +1,68 @@
+"""Projects a GeoTIFF to a GeoTIFF, beside merely reading it as often and writing as much.
+
+python -m benchmarks.rasters FOLDER [SIDE]
+"""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import rasterio
+
+BANDS, COMPONENTS, TILE = 6, 3, 512
+
+# rioxarray on Dask: the readings of a fit, and a last one that writes as many float32 bands as the projection has.
+PEER = f"""
+import sys, threading, rioxarray
+scene = rioxarray.open_rasterio(sys.argv[1], masked=True, lock=False, chunks=(-1, 1024, 1024))
+for _ in range(int(sys.argv[3]) - 1):
+    scene.data.map_blocks(lambda block: block[:1, :1, :1].copy()).compute()
+scene[:{COMPONENTS}].drop_encoding().rio.to_raster(sys.argv[2], tiled=True, lock=threading.Lock())
+"""
+
+
+def make_scene(path: Path, side: int) -> None:
+    """Five kinds of cover with correlated noise, as int16 with a margin of nodata."""
+    rng = np.random.default_rng(0)
+    mixing, covers = rng.normal(size=(BANDS, BANDS)).astype("f4"), 4 * rng.normal(size=(5, BANDS)).astype("f4")
+    profile = {"crs": "EPSG:32633", "transform": rasterio.Affine(30, 0, 5e5, 0, -30, 4e6), "nodata": -9999}
+    profile |= {"tiled": True, "blockxsize": TILE, "blockysize": TILE, "dtype": "int16"}
+    with rasterio.open(path, "w", "GTiff", side, side, BANDS, **profile) as file:
+        for _, window in file.block_windows(1):
+            shape = (window.height, window.width)
+            pixels = rng.standard_normal((*shape, BANDS), "f4") @ mixing + covers[rng.integers(5, size=shape)]
+            pixels = (100 * pixels + 3000).astype("int16")
+            pixels[:, : max(0, side // 30 - window.col_off)] = -9999
+            file.write(pixels.transpose(2, 0, 1), window=window)
+
+
+def measured(output: Path, *arguments: object) -> tuple[float, float, float]:
+    """The seconds, CPU seconds and peak GB of a fresh Python process."""
+    output.unlink(missing_ok=True)
+    start = time.perf_counter()
+    process = subprocess.Popen([sys.executable, *map(str, arguments)], env=os.environ | {"GDAL_CACHEMAX": "64"})
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError(f"The job failed with status {status}.")
+    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e6
+
+
+def main(folder: str, side: str = "10000") -> None:
+    scene, output = Path(folder) / f"scene-{side}.tif", Path(folder) / "projected.tif"
+    if not scene.exists():
+        with rasterio.Env(GDAL_CACHEMAX=1 << 26):  # a child's peak memory starts from its parent's
+            make_scene(scene, int(side))
+    print("| Method | Readings | Seconds | CPU seconds | Peak GB | Peer's seconds | Peer's CPU seconds | Ratio |")
+    for method, readings in (("nndim", 3), ("pca", 2)):
+        job = ("project", scene, output, "-d", "y,x", "-n", COMPONENTS, "--method", method)
+        seconds, cpu, peak = measured(output, "-m", "daskdim", *job)
+        peer, peer_cpu, _ = measured(output, "-c", PEER, scene, output, readings)
+        figures = f"{seconds:.1f} | {cpu:.1f} | {peak:.2f} | {peer:.1f} | {peer_cpu:.1f} | {seconds / peer:.1f}"
+        print(f"| {method} | {readings} | {figures} |")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
