@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
@@ -14,16 +15,18 @@ import psutil
 import pytest
 import xarray as xr
 from dask.utils import key_split
-from distributed import Client, WorkerPlugin, get_worker
+from distributed import Client, LocalCluster, WorkerPlugin, get_worker
 from support import clustered, table
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import daskdim
 from benchmarks.meters import local_cluster, metered
 from daskdim.blocks.blocks import Blocks
-from daskdim.blocks.execution import new_key, on_one_core
+from daskdim.blocks.execution import Runner, new_key, on_one_core
 from daskdim.blocks.source import Source
 from daskdim.distance.model import Distance
+from daskdim.projection.nndim import indexed, probes, sharded
+from daskdim.survey import survey
 
 TIMEOUT = 120
 SAMPLE_ROWS = 32_768  # with no more rows than this, the passes after the first run on the sample, in the client
@@ -46,6 +49,7 @@ WIDE = generated(2_000, 40, 250).T.rename(sample="feature", feature="sample")
 GAPPY = TALL.where(np.abs(TALL) < 4)
 
 FITS = {
+    "default": (generated(36_000, 8, 4_500), daskdim.fit_projection, {"n_components": 2}),
     "probes": (TALL, daskdim.fit_projection, {"n_components": 2, "queries": 1000, "n_neighbors": 8}),
     "index": (TALL, daskdim.fit_projection, {"n_components": 2, "queries": "all", "n_neighbors": 8}),
     "exact": (TALL, daskdim.fit_projection, {"n_components": 2, "queries": 100, "neighbors": "exact"}),
@@ -87,7 +91,7 @@ def local_result(case):
 def assert_as_local(result, case):
     """The probes' search and sums are in float32, and all else in float64."""
     xr.testing.assert_allclose(
-        result, local_result(case)[list(result)], rtol=0, atol=1e-5 if case == "probes" else 1e-9
+        result, local_result(case)[list(result)], rtol=0, atol=1e-5 if case in ("probes", "default") else 1e-9
     )
 
 
@@ -130,6 +134,84 @@ def test_shared_inputs_reach_a_worker_once_and_tasks_have_readable_names(cluster
         if key_split(arrival[0]).endswith(("-input", "-index"))
     }
     assert shared and set(shared.values()) == {1}
+
+
+@pytest.mark.parametrize("shape", ["tall", "wide"])
+def test_the_sketched_routes_equal_the_local_ones(client, monkeypatch, shape):
+    for name, value in ("WIDE", 20), ("LARGEST_SQUARE", 30), ("SKETCH_RANK", 12):
+        monkeypatch.setattr(survey, name, value)
+    data = generated(400, 60, 50)
+    data = data if shape == "tall" else data.T.rename(sample="feature", feature="sample")
+    remote = daskdim.fit_projection(data, "sample", n_components=2)
+    with dask.config.set(scheduler="threads"):
+        local = daskdim.fit_projection(data, "sample", n_components=2)
+    assert remote.report["randomized_svd_rank"] == 12
+    xr.testing.assert_allclose(remote.components, local.components, atol=1e-7)
+
+
+@pytest.mark.parametrize("change", ["persisted", "anomalies", "many runs", "no room", "batches"])
+def test_probes_give_the_same_result_where_workers_cannot_hold_the_winners(client, monkeypatch, change):
+    data, fit, options = FITS["probes"]
+    if change == "persisted":
+        data = data.persist()
+    elif change == "anomalies":
+        data = data - data.mean("sample")
+    elif change == "no room":
+        monkeypatch.setattr(probes, "WINNERS_BYTES", 0)
+    else:
+        monkeypatch.setattr(f"daskdim.blocks.blocks.{'LONGEST_RUN' if change == 'many runs' else 'BATCH_CHUNKS'}", 3)
+    assert_as_local(fit(data, "sample", **options).transform(data).to_dataset(), "probes")
+
+
+def test_small_chunks_are_joined_where_they_are_read(cluster):
+    data = generated(128_000, 16, 500)
+    with metered(cluster) as (_, usage):
+        Blocks.of([Source.of(data.data)], False).reduce("count", len, sum)
+    assert usage.tasks.total() < 40 and usage.moved.total() < data.nbytes / 100
+
+
+def test_the_workers_hold_the_winners_so_that_the_archive_is_read_twice(cluster):
+    data, fit, options = FITS["probes"]
+    with metered(cluster) as (client, usage):
+        fit(data, "sample", **options)
+        threads = sum(client.nthreads().values())
+    assert usage.tasks["daskdim-run"] == usage.tasks["daskdim-information"] == threads
+
+
+def test_a_large_input_needs_no_warning_and_no_change_of_dasks_options(client, monkeypatch):
+    rows, large = Blocks.of([Source.of(TALL.data)], False), np.arange(3_000_000.0)
+    monkeypatch.setattr(dask.config, "set", None)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "Sending large graph")
+        assert rows.reduce("sum", lambda values, _: values.sum(), max, large) == large.sum()
+
+
+def test_an_adaptive_cluster_without_workers_is_asked_for_their_memory():
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    with LocalCluster(n_workers=0, threads_per_worker=1, memory_limit="1GB", **options) as cluster, Client(cluster):
+        cluster.adapt(minimum=0, maximum=1, interval="100ms", wait_count=100)
+        with pytest.raises(ValueError, match="0.8 GB are allowed"):
+            Runner(local=False).require_memory(9e8, "This", "")
+
+
+@pytest.fixture
+def small_workers(monkeypatch):
+    """As if no worker could hold the index, and a shard only a fifth of it."""
+    monkeypatch.setattr(indexed, "SURELY_FITS", 0)
+    monkeypatch.setattr(indexed, "allowed_memory", lambda _: 10**6)
+    monkeypatch.setattr(Runner, "memory_per_thread", lambda _: 300_000 / sharded.SHARD_SHARE)
+
+
+@pytest.mark.parametrize("change", ["none", "paper", "gaps, weights and copies"])
+def test_shards_give_the_result_of_one_index(client, small_workers, change):
+    data, options = TALL, FITS["index"][2] | {"estimator": "paper" if change == "paper" else "robust"}
+    if "gaps" in change:
+        data, options["sample_weights"] = GAPPY.where(TALL[:, 1] < 1, 0.5), 1 + TALL[:, 0] ** 2
+    remote = daskdim.fit_projection(data, "sample", **options)
+    with dask.config.set(scheduler="threads"):
+        local = daskdim.fit_projection(data, "sample", **options)
+    assert remote.report["shards"] >= 5 and remote.report["recall"] == local.report["recall"]
+    xr.testing.assert_allclose(remote.information, local.information, atol=2e-3 * float(local.information.max()))
 
 
 class CountedModel(Distance):
@@ -268,6 +350,13 @@ def kill_in(client, tmp_path):
 def test_a_worker_killed_in_each_pass_changes_nothing(kill_in, case, passes):
     kill_in(*passes)
     assert_as_local(fit_and_apply(case), case)
+
+
+def test_shards_survive_killed_workers(kill_in, small_workers):
+    data, fit, options = FITS["index"]
+    unbroken = fit(data, "sample", **options)
+    kill_in("shard", "edges")
+    xr.testing.assert_allclose(fit(data, "sample", **options).information, unbroken.information)
 
 
 def until_a_newcomer_works(block, folder, veterans):

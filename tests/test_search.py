@@ -1,4 +1,5 @@
 import dask
+import numba
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,7 +9,7 @@ from sklearn.neighbors import NearestNeighbors
 from support import CountedReads, clustered, overlap, table
 
 from daskdim.core.rows import Rows, draw
-from daskdim.neighbours import probing
+from daskdim.neighbours import probing, vectors
 from daskdim.neighbours.cells import CellIndex, Cells, Lists
 from daskdim.neighbours.exact import ExactIndex, TimeWindow
 from daskdim.survey import tall
@@ -67,6 +68,34 @@ def test_rows_of_one_place_within_a_time_window_are_not_neighbours(axis, steps, 
     window, cells = TimeWindow((180, 3, 1)[axis], shape[axis], steps), Cells(np.eye(4), rng.standard_normal((5, 4)))
     for index in ExactIndex(rows, window), CellIndex.of(cells, rows, k, window=window):
         assert_allclose(index.search(rows, k).distances, np.sort(squares, axis=1)[:, :k], rtol=1e-5)
+
+
+@numba.njit
+def vector_near_pairs(rows, row_terms, row, panels, query_terms, panel):
+    return vectors.near_pairs(rows, row_terms, row, panels, query_terms, panel)
+
+
+@numba.njit
+def vector_lowest_products(rows, panels, out, panel):
+    vectors.lowest_products(rows, panels, out, panel)
+
+
+@given(st.integers(1, 40), st.integers(0, 4), st.integers(0, 1))
+def test_the_vector_kernels_equal_their_plain_versions(words, row, panel):
+    """Small integers and powers of two, so that nothing is rounded and some comparisons tie."""
+    rng, lanes = np.random.default_rng([words, row]), vectors.LANES
+    rows, panels = (
+        rng.integers(-5, 6, shape, np.int16).view(np.int32) for shape in ((8, 2 * words), (2, words, 2 * lanes))
+    )
+    row_terms, query_terms = ((2.0 ** rng.integers(-2, 3, shape)).astype("f4") for shape in ((8, 2), (2, 2, lanes)))
+    query_terms[:, 1, -1] = row_terms[-1, 1] = np.nan
+    inputs = rows, row_terms, row, panels, query_terms, panel
+    assert vector_near_pairs(*inputs) == vectors.plain_near_pairs(*inputs)
+    centres, points = (rng.integers(-3, 4, shape).astype("f4") for shape in ((4 + 4 * row, words), (1, words, lanes)))
+    fast, plain = np.zeros((2, 2, 1, lanes), np.int32)
+    vector_lowest_products(centres, points, fast, panel)
+    vectors.plain_lowest_products(centres, points, plain, panel)
+    assert_array_equal(fast, plain)
 
 
 def test_ties_go_to_the_first_row_of_the_archive():

@@ -1,4 +1,4 @@
-"""Times each case beside its peer, in separate processes and taking turns, and prints a Markdown table."""
+"""Times each case beside its peer, in separate processes and taking turns, and prints Markdown tables."""
 
 from __future__ import annotations
 
@@ -14,26 +14,27 @@ from itertools import cycle
 from pathlib import Path
 
 from benchmarks.speed.cases import CASES, Case, File
-from benchmarks.speed.stores import Store
+from benchmarks.speed.stores import Scene, Store
 
-Run = tuple[str, Store | File]
+Data = Store | Scene | File
+Run = tuple[str, Data]
 
 SLOW_SECONDS = 40  # a job that takes longer is run only once
 
 
 def runs_of(case: Case) -> list[Run]:
     """The job, its peer, and for a store the time just to read it."""
-    floor: list[Run] = [("read", case.data)] if isinstance(case.data, Store) else []
+    floor: list[Run] = [("read", case.data)] if not isinstance(case.data, File) else []
     return [(case.job, case.data), (case.peer, case.peer_data or case.data), *floor]
 
 
-def measure(job: str, data: Store | File, stores: Path, folder: Path) -> tuple[float, float] | None:
+def measure(job: str, data: Data, stores: Path, folder: Path) -> tuple[float, float] | None:
     """Seconds and peak bytes, or None if the job fails."""
     if isinstance(data, File):
         place = [str(folder / "gridded" / data.name), data.variable, data.dims]
     else:
         with ProcessPoolExecutor(1) as maker:  # a child inherits its parent's peak, so keep that low
-            place = [str(maker.submit(data.make, stores).result()), "x", "sample"]
+            place = [str(maker.submit(data.make, stores).result()), data.variable, data.dims]
     done = subprocess.run([sys.executable, "-m", "benchmarks.speed.jobs", job, *place], capture_output=True, text=True)
     result = None if done.returncode else tuple(json.loads(done.stdout.splitlines()[-1]))
     print(f"{job} on {data}: {result or done.stderr.splitlines()[-1:]}", file=sys.stderr)
@@ -58,24 +59,38 @@ def row(case: Case, results: dict[Run, list[tuple[float, float] | None]]) -> str
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, nargs="?", help="the data folder; without it, real files are skipped")
-    parser.add_argument("--stores", type=Path, default=Path("output/stores"), help="holds 12 GB of generated stores")
-    parser.add_argument("--rounds", type=int, default=3, help="for the cases with a target, or those of --only")
-    parser.add_argument("--only", default="", help="a regular expression for 'job | data | peer'")
+    parser.add_argument("--stores", type=Path, default=Path("output/stores"), help="holds 14 GB of generated stores")
+    parser.add_argument("--rounds", type=int, default=3, help="for the cases with a target; the others run once")
+    parser.add_argument(
+        "--only",
+        default="",
+        help=f"a regular expression for 'group: job | data | peer'. The groups are {', '.join(CASES)}.",
+    )
     options = parser.parse_args()
-    cases = [case for case in CASES if re.search(options.only, str(case))]
-    cases = [case for case in cases if options.data or isinstance(case.data, Store)]
+    groups = {
+        name: [
+            case
+            for case in own
+            if re.search(options.only, f"{name}: {case}") and (options.data or not isinstance(case.data, File))
+        ]
+        for name, own in CASES.items()
+    }
+    cases = [case for own in groups.values() for case in own]
     options.stores.mkdir(parents=True, exist_ok=True)
     measure("score, knn", Store(20_000, 8), options.stores, options.data)  # fills numba's cache
     measure("fit_projection", Store(100_000, 64), options.stores, options.data)
     results: dict[Run, list[tuple[float, float] | None]] = defaultdict(list)
     for turn in range(options.rounds):
-        due = [case for case in cases if turn == 0 or case.target or options.only]
+        due = [case for case in cases if turn == 0 or case.target]
         for run in dict.fromkeys(run for case in due for run in runs_of(case)):
             if not any(result is None or result[0] > SLOW_SECONDS for result in results[run]):
                 results[run].append(measure(*run, options.stores, options.data))
-    print("| Job | Data | Peer | Job, s | Peer, s | Read, s | Peer ÷ job | Target | Job, GB | Peer, GB |")
-    print("| --- | --- | --- |" + " ---: |" * 7)
-    print("\n".join(row(case, results) for case in cases))
+    for name in filter(groups.get, groups):
+        print(
+            f"\n{name}\n\n| Job | Data | Peer | Job, s | Peer, s | Read, s | Peer ÷ job | Target | Job, GB | Peer, GB |"
+        )
+        print("| --- | --- | --- |" + " ---: |" * 7)
+        print("\n".join(row(case, results) for case in groups[name]))
 
 
 if __name__ == "__main__":

@@ -51,6 +51,8 @@ class Input:
     def table(self) -> Any:
         """The samples by the features, without their masks, as the peers need them."""
         data = self.open().transpose(*self.dims, ...)
+        if data.chunks and len(self.dims) > 1:  # whole lines to a chunk, so that reshaping moves nothing
+            data = data.chunk(dict.fromkeys(self.dims[1:], -1) | {self.dims[0]: "auto"})
         table = data.data.reshape(np.prod([data.sizes[dim] for dim in self.dims]), -1)
         if isinstance(table, da.Array):
             return table
@@ -64,8 +66,9 @@ def consume(result: Any) -> None:
         result.map_blocks(lambda block: block[(slice(1),) * block.ndim].copy(), dtype=result.dtype).compute()
 
 
-def read(source: Input) -> Timed:
-    return partial(consume, source.open().data)
+def read(source: Input, times: int = 1) -> Timed:
+    values = source.open().data
+    return lambda: [consume(values) for _ in range(times)]
 
 
 def warm_up() -> None:
@@ -90,10 +93,30 @@ def call(source: Input, name: str, *, loaded: bool = False, workers: int = 0, **
     return timed
 
 
-def saved(source: Input, fit: str, method: str, **options: Any) -> Timed:
-    data = source.open()
-    getattr(data[:20_000].dim, fit)(source.dims, **options).save(source.scratch / "model.zarr")
-    return lambda: consume(getattr(daskdim.load(source.scratch / "model.zarr"), method)(data).data)
+def saved(source: Input, fit: str, use: str | Callable[..., Any], *, rotated: bool = False, **options: Any) -> Timed:
+    """Load a model that was fitted on the first samples, and apply a method, or a function of it and the data."""
+    data, path = source.open(), source.scratch / "model.zarr"
+    lines = max(48, 20_000 // math.prod(data.sizes[dim] for dim in source.dims[1:]))
+    model = getattr(data[:lines].dim, fit)(source.dims, **options)
+    (model.rotated() if rotated else model).save(path)
+    apply = getattr(type(model), use) if isinstance(use, str) else use
+    return lambda: consume(getattr(apply(daskdim.load(path), data), "data", None))
+
+
+def to_raster(source: Input) -> Timed:
+    import rioxarray  # noqa: F401
+
+    def write(model: daskdim.Projection, data: xr.DataArray) -> None:
+        model.transform(data).dim.to_raster(source.scratch / "out.tif")
+
+    return saved(source, "fit_projection", write, n_components=COMPONENTS)
+
+
+def followed(source: Input, **options: Any) -> Timed:
+    model = source.open()[:20_000].dim.fit_distance(source.dims, contamination=0.001)
+    return partial(
+        daskdim.follow, model, source.path, source.scratch / "out.zarr", source.dims[0], finished=True, **options
+    )
 
 
 def graph(source: Input) -> Timed:
@@ -101,9 +124,9 @@ def graph(source: Input) -> Timed:
     return partial(data[:2000].dim.fit_projection(source.dims).transform, data)
 
 
-def command(source: Input, verb: str, *options: str) -> Timed:
-    paths = [source.path, str(source.scratch / "out.zarr")]
-    words = [sys.executable, "-m", "daskdim", verb, *paths, "--dims", ",".join(source.dims), *options]
+def command(source: Input, verb: str, options: str = "", output: str = "out.zarr") -> Timed:
+    paths = [source.path, str(source.scratch / output)]
+    words = [sys.executable, "-m", "daskdim", verb, *paths, "--dims", ",".join(source.dims), *options.split()]
     return partial(subprocess.run, words, check=True)
 
 
@@ -192,6 +215,19 @@ def spectral_rx(source: Input) -> Timed:
     return lambda: spectral.rx(np.asarray(table).reshape(-1, np.gcd(len(table), 1000), table.shape[1]))
 
 
+def spectral_on_scene(source: Input, job: str) -> Timed:
+    """With its loading, since it needs the scene in memory."""
+    import spectral
+
+    jobs = {
+        "mnf": lambda cube: spectral.mnf(spectral.calc_stats(cube), spectral.noise_from_diffs(cube)),
+        "window": lambda cube: spectral.rx(cube, window=(7, 21), cov=spectral.calc_stats(cube).cov),
+        "ace": lambda cube: spectral.ace(cube, cube[33, 50]),
+    }
+    data = source.open()
+    return lambda: jobs[job](data.values)
+
+
 def pynndescent_graph(source: Input) -> Timed:
     from pynndescent import NNDescent
 
@@ -201,9 +237,13 @@ def pynndescent_graph(source: Input) -> Timed:
 
 
 nndim = partial(call, name="fit_projection", n_components=COMPONENTS)
+saved_transform = partial(saved, fit="fit_projection", use="transform", n_components=COMPONENTS)
+saved_distance = partial(saved, fit="fit_distance")
+saved_predict = partial(saved, fit="fit_clusters", use="predict", n_clusters=CLUSTERS)
 
 JOBS: dict[str, Callable[[Input], Timed]] = {
     "read": read,
+    "read twice": partial(read, times=2),
     "fit_projection": nndim,
     "fit_projection, NumPy": partial(nndim, loaded=True),
     "fit_projection, 1 worker": partial(nndim, workers=1),
@@ -211,20 +251,41 @@ JOBS: dict[str, Callable[[Input], Timed]] = {
     "fit_projection, all queries": partial(nndim, queries="all"),
     "fit_projection, PCA": partial(nndim, method="pca"),
     "fit_projection, PCA, NumPy": partial(nndim, method="pca", loaded=True),
+    "fit_projection, discriminant": partial(nndim, method="discriminant"),
+    "fit_projection, LPP": partial(nndim, method="lpp"),
+    "fit_projection, MNF": partial(nndim, method="mnf"),
     "project": partial(nndim, name="project"),
     "score": partial(call, name="score"),
     "score, NumPy": partial(call, name="score", loaded=True),
     "score, knn": partial(call, name="score", metric="knn"),
+    "score, trim": partial(call, name="score", trim=0.1),
+    "score, by": partial(call, name="score", by="zone"),
     "outliers": partial(call, name="outliers"),
+    "outliers, background": partial(call, name="outliers", background=21),
     "fit_clusters": partial(call, name="fit_clusters", n_clusters=CLUSTERS),
     "cluster": partial(call, name="cluster", n_clusters=CLUSTERS),
-    "saved transform": partial(saved, fit="fit_projection", method="transform", n_components=COMPONENTS),
-    "saved score": partial(saved, fit="fit_distance", method="score"),
-    "saved predict": partial(saved, fit="fit_clusters", method="predict", n_clusters=CLUSTERS),
+    "fit_clusters, auto": partial(call, name="fit_clusters", n_clusters="auto"),
+    "cluster, smooth": partial(call, name="cluster", n_clusters=CLUSTERS, smooth=5),
+    "saved transform": saved_transform,
+    "saved transform, MNF rotated": partial(saved_transform, method="mnf", rotated=True),
+    "saved transform to_raster": to_raster,
+    "saved score": partial(saved_distance, use="score"),
+    "saved score, background": partial(saved_distance, use="score", background=21),
+    "saved top": partial(saved_distance, use=lambda model, data: model.top(data, 20)),
+    "saved match": partial(saved_distance, use=lambda model, data: model.match(data, data[33, 50].compute())),
+    "saved contributions, signed": partial(saved_distance, use=partial(daskdim.Distance.contributions, signed=True)),
+    "saved predict": saved_predict,
+    "saved predict, smooth": partial(saved_predict, smooth=5),
+    "follow": followed,
+    "follow, half_life": partial(followed, half_life=200_000),
     "lazy transform's graph": graph,
-    "command project": lambda source: command(source, "project", "-n", str(COMPONENTS)),
+    "command project": partial(command, verb="project", options=f"-n {COMPONENTS}"),
+    "command project, MNF to GeoTIFF": partial(command, verb="project", options="-n 3 --method mnf", output="out.tif"),
     "command score": partial(command, verb="score"),
-    "command cluster": lambda source: command(source, "cluster", "--n-clusters", str(CLUSTERS)),
+    "command score, background and by": partial(command, verb="score", options="--background 21 --by zone"),
+    "command top": partial(command, verb="top", output="out.csv"),
+    "command cluster": partial(command, verb="cluster", options=f"--n-clusters {CLUSTERS}"),
+    "command cluster, auto and smooth": partial(command, verb="cluster", options="--n-clusters auto --smooth 5"),
     "score one chunk 200 times": partial(repeated, bare=False),
     "stream 1,000 chunks": partial(streamed, count=1000),
     "stream 10,000 chunks": partial(streamed, count=10_000),
@@ -239,6 +300,9 @@ JOBS: dict[str, Callable[[Input], Timed]] = {
     "scikit-learn neighbours": sklearn_knn,
     "xeofs EOF": xeofs_eof,
     "spectral.rx": spectral_rx,
+    "spectral.rx, window": partial(spectral_on_scene, job="window"),
+    "spectral.mnf": partial(spectral_on_scene, job="mnf"),
+    "spectral.ace": partial(spectral_on_scene, job="ace"),
     "pynndescent graph": pynndescent_graph,
 }
 

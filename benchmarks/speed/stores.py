@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 import dask.array as da
 import numpy as np
@@ -29,6 +29,9 @@ class Store:
     masked: float = 0.0
     by_feature: bool = False
 
+    variable: ClassVar[str] = "x"
+    dims: ClassVar[str] = "sample"
+
     def __str__(self) -> str:
         notes = [f"{self.rows:,} × {self.features:,}"]
         notes += [f"{self.chunk_mb:g} MB chunks"] * (self.chunk_mb != 64)
@@ -45,10 +48,7 @@ class Store:
             values = da.map_blocks(self._batch, chunks=grid.chunks, dtype=np.float32, meta=np.empty((0, 0), np.float32))
             elements = int(self.chunk_mb * 2**20 / 4)
             chunks = (-1, elements // self.rows) if self.by_feature else (max(1, elements // self.features), -1)
-            partial = path.with_suffix(".partial")
-            dataset = xr.Dataset({"x": (("sample", "feature"), values.rechunk(chunks))})
-            dataset.to_zarr(partial, mode="w", consolidated=False)
-            partial.rename(path)
+            _write(xr.Dataset({"x": (("sample", "feature"), values.rechunk(chunks))}), path)
         return path
 
     def _batch(self, block_info: dict) -> np.ndarray:
@@ -67,3 +67,54 @@ class Store:
             values = values[:, :32] @ shared.standard_normal((32, self.features), np.float32) + noise
         values[own.random(len(values)) < self.masked] = np.nan
         return values
+
+
+@dataclass(frozen=True)
+class Scene:
+    """float32 `cube` (y, x, band): square fields of 8 kinds of cover, with noise, and a coordinate `zone` along y.
+
+    `gaps` is the share of pixels that lack one of their first 8 bands, and `wild` the share that hold a fill value.
+    """
+
+    side: int
+    bands: int
+    gaps: float = 0.0
+    wild: float = 0.0
+
+    variable: ClassVar[str] = "cube"
+    dims: ClassVar[str] = "y,x"
+
+    def __str__(self) -> str:
+        notes = [f"scene {self.side:,} × {self.side:,} × {self.bands}"]
+        notes += [f"{self.gaps:.0%} with a gap"] * bool(self.gaps)
+        return ", ".join(notes + [f"{self.wild:.2%} wild"] * bool(self.wild))
+
+    def make(self, folder: Path) -> Path:
+        """Write the store unless it is there, and give its path."""
+        path = folder / ("scene-" + "-".join(map(str, vars(self).values())) + ".zarr")
+        if not path.exists():
+            tile = int(np.sqrt(BATCH_ELEMENTS / self.bands))
+            chunks = da.empty((self.side, self.side, self.bands), chunks=(tile, tile, -1)).chunks
+            values = da.map_blocks(self._tile, chunks=chunks, meta=np.empty((0, 0, 0), np.float32))
+            steps = np.arange(self.side)
+            coords = {"y": 4e6 - 30.0 * steps, "x": 5e5 + 30.0 * steps, "zone": ("y", steps % 12)}
+            _write(xr.Dataset({"cube": (("y", "x", "band"), values)}, coords), path)
+        return path
+
+    def _tile(self, block_info: dict) -> np.ndarray:
+        y, x, _ = (np.arange(*span) for span in block_info[None]["array-location"])
+        shared, own = np.random.default_rng(2), np.random.default_rng([3, y[0], x[0]])
+        covers, patterns = shared.standard_normal((2, 8, self.bands), np.float32).cumsum(axis=2)
+        fields = shared.integers(8, size=(self.side // 37 + 1,) * 2)[y[:, None] // 37, x // 37]
+        values = covers[fields] + 0.3 * own.standard_normal((*fields.shape, 8), np.float32) @ patterns
+        values += 0.5 * own.standard_normal(values.shape, np.float32)
+        gappy = np.nonzero(own.random(fields.shape) < self.gaps)
+        values[(*gappy, own.integers(8, size=len(gappy[0])))] = np.nan
+        values[own.random(fields.shape) < self.wild] = -9999
+        return values
+
+
+def _write(dataset: xr.Dataset, path: Path) -> None:
+    partial = path.with_suffix(".partial")
+    dataset.to_zarr(partial, mode="w", consolidated=False)
+    partial.rename(path)

@@ -58,10 +58,12 @@ class Shard(Sized):
 
     def answer(self, probes: Probes, first_row: int) -> Answers:
         """The rows that are within the bounds of another shard's probes."""
-        cells = np.repeat(np.arange(len(probes.cells)), np.diff(probes.visits.starts))
-        is_here = (np.diff(self.index.members.starts) > 0)[cells]
-        asking, visitors = np.unique(probes.visits.entries[is_here], return_inverse=True)
-        visits = Lists.of(cells[is_here], visitors, len(probes.cells))
+        entries, starts = probes.visits.entries, probes.visits.starts
+        is_here = np.diff(self.index.members.starts) > 0
+        visitors = np.concatenate([entries[:0], *(entries[starts[c] : starts[c + 1]] for c in np.flatnonzero(is_here))])
+        is_asking = np.bincount(visitors, minlength=len(probes.queries)) > 0
+        asking, numbers = np.flatnonzero(is_asking), np.cumsum(is_asking, dtype=np.int32) - 1
+        visits = Lists(numbers[visitors], np.append(0, np.cumsum(np.diff(starts) * is_here)))
         best = self.index.scan(probes.queries.take(asking), visits, Shortlists.within(probes.bounds[asking], probes.k))
         has_any = best.has_any
         return Answers(asking[has_any], _numbered(replace(best, keys=best.keys[has_any]), first_row))

@@ -1,7 +1,8 @@
 """The vector code at the heart of the cells search, which numba's own vectoriser cannot find.
 
 Each step multiplies a few rows with a panel of LANES others, and tests the products while they are still
-in registers. The LLVM types are generic, so it compiles for any processor.
+in registers. The LLVM types are generic, so it compiles for any processor. The `plain_` functions say
+the same in NumPy: read them first. The tests hold the two alike.
 """
 
 from __future__ import annotations
@@ -11,8 +12,11 @@ from typing import Any
 
 import numba
 import numba.extending
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
+
+from daskdim.core.rows import Array
 
 HEIGHT, LANES = 4, 16  # rows by lanes in one step, so that the answers fill 64 bits
 LINE_BYTES = 64  # of the processor's cache
@@ -22,6 +26,19 @@ intrinsic: Any = numba.extending.intrinsic  # its functions are called without t
 _INT, _LONG = ir.IntType(32), ir.IntType(64)
 _INTS, _FLOATS = ir.VectorType(_INT, LANES), ir.VectorType(ir.FloatType(), LANES)
 _SHORTS, _WIDENED = ir.VectorType(ir.IntType(16), 2 * LANES), ir.VectorType(_INT, 2 * LANES)
+
+
+def plain_near_pairs(rows: Array, row_terms: Array, row: int, panels: Array, query_terms: Array, panel: int) -> int:
+    """What `near_pairs` computes."""
+    own, queries = (words.copy().view(np.int16).astype(int) for words in (rows[row : row + HEIGHT], panels[panel].T))
+    (row_units, offsets), (units, limits) = row_terms[row : row + HEIGHT].T, query_terms[panel]
+    is_near = (own @ queries.T) * row_units[:, None] * units - offsets[:, None] >= limits
+    return int(np.packbits(is_near, bitorder="little").view("<i8")[0])
+
+
+def plain_lowest_products(rows: Array, panels: Array, out: Array, panel: int) -> None:
+    """What `lowest_products` computes."""
+    out[panel, 0] = (rows @ panels[0]).argmin(axis=0)
 
 
 class _Emitter:

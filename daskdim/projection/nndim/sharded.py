@@ -28,7 +28,9 @@ from daskdim.projection.nndim.information import Edges, EdgeSum, InformationSum,
 from daskdim.projection.nndim.plan import RECALL, Plan, fit_cells
 from daskdim.survey.survey import Survey
 
-SHARD_SHARE = 1 / 8  # of a thread's memory. Making a shard takes three times its size, and the batches need room.
+# Of a thread's memory. A worker that spills has a quarter of its limit left before it is killed, and a shard that is
+# made, read back or sent takes three times its size.
+SHARD_SHARE = 1 / 16
 
 
 def sum_with_shards(survey: Survey, plan: Plan) -> tuple[InformationSum, dict[str, Any]]:
@@ -47,7 +49,7 @@ def sum_with_shards(survey: Survey, plan: Plan) -> tuple[InformationSum, dict[st
     with progress_bar("neighbours", "batch", runner.progress, len(batches)) as bar:
         for number, batch in enumerate(batches, 1):
             running.append(runner.client.compute(search.sum_of(*batch)))
-            while running and (len(running) > 2 * runner.threads or number == len(batches)):
+            while running and (len(running) > runner.threads or number == len(batches)):
                 total = [InformationSum.merge([*total, running.popleft().result()])]
                 bar.update()
     return total[0], {"recall": recall, "shards": len(shards)}
