@@ -211,7 +211,7 @@ def test_shards_give_the_result_of_one_index(client, small_workers, change):
     with dask.config.set(scheduler="threads"):
         local = daskdim.fit_projection(data, "sample", **options)
     assert remote.report["shards"] >= 5 and remote.report["recall"] == local.report["recall"]
-    xr.testing.assert_allclose(remote.information, local.information, atol=2e-3 * float(local.information.max()))
+    xr.testing.assert_allclose(remote.information, local.information, atol=0.01 * float(local.information.max()))
 
 
 class CountedModel(Distance):

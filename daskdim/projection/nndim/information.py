@@ -86,6 +86,11 @@ class EdgeSum(Sized):
             )
         return EdgeSum(np.sum([part.outer for part in parts], axis=0), groups, pulls)
 
+    @staticmethod
+    def merge_each(parts: Sequence[list[EdgeSum]]) -> list[EdgeSum]:
+        """Where each part has a sum for each of several sets of edges."""
+        return [EdgeSum.merge(sums) for sums in zip(*parts)]
+
 
 @dataclass(frozen=True, eq=False)
 class Edges(Sized):

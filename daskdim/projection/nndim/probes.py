@@ -169,9 +169,11 @@ def _add_up(survey: Survey, plan: Plan, queries: Rows, found: _Found, floor: flo
     if found.held:
         shared = runner.share("information-input", edges)
         parts = [task("information", _add_up_held, shared, each) for each in found.held]
-        sums = runner.reduce("information", _merge_halves, [parts])
+        sums = runner.reduce("information", EdgeSum.merge_each, [parts])
     else:
-        sums = survey.usable.reduce_in_runs("information", _add_up_block, _merge_halves, survey.standardiser, edges)
+        sums = survey.usable.reduce_in_runs(
+            "information", _add_up_block, EdgeSum.merge_each, survey.standardiser, edges
+        )
     return in_threads(Edges.total, edges, sums)
 
 
@@ -187,10 +189,6 @@ def _add_up_block(standardiser: Standardiser, halves: list[Edges], rows: Rows) -
         shift = origin, scale
     rows = standardiser.encode_rows(rows, precision)
     return [edges.add_up(rows.values, *edges.ending_in(rows.positions), shift) for edges in halves]
-
-
-def _merge_halves(parts: Sequence[list[EdgeSum]]) -> list[EdgeSum]:
-    return [EdgeSum.merge(half) for half in zip(*parts)]
 
 
 def _agreement(survey: Survey, halves: list[InformationSum]) -> tuple[float, bool]:

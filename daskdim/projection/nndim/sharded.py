@@ -1,6 +1,6 @@
 """The information sums from every row, on a cluster none of whose workers could hold an index of them all.
 
-The rows are shuffled into shards of cells, which stay on the workers, in memory or spilled. Each batch of
+The rows are shuffled into shards of cells, which stay on the workers, in memory or spilled. Each round of
 queries then meets every shard twice: for its neighbours, and for their share in its sums.
 """
 
@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from dask.delayed import Delayed
 
-from daskdim.blocks.execution import progress_bar, task
+from daskdim.blocks.execution import progress_bar, task, tree
 from daskdim.core.rows import Array, Rows, spans
 from daskdim.core.standardiser import Standardiser
 from daskdim.neighbours.cells import AUDIT_ROWS, Audit, CellIndex, Cells
@@ -31,6 +31,7 @@ from daskdim.survey.survey import Survey
 # Of a thread's memory. A worker that spills has a quarter of its limit left before it is killed, and a shard that is
 # made, read back or sent takes three times its size.
 SHARD_SHARE = 1 / 16
+ROUND_BATCHES = 4  # that meet a shard together, so that a spilled one is read back less often. Each takes some 100 MB.
 
 
 def sum_with_shards(survey: Survey, plan: Plan) -> tuple[InformationSum, dict[str, Any]]:
@@ -44,12 +45,13 @@ def sum_with_shards(survey: Survey, plan: Plan) -> tuple[InformationSum, dict[st
     floor = distance_floor(audit.distances[:, -1], survey.spectrum.trace)
     search = _Search(plan, shards, np.cumsum([0, *sizes]), reach, floor)
 
-    # Only a few batches are in the scheduler at once. Given all, it would start them all, and fill the disks.
-    batches, running, total = list(search.batches()), deque[Any](), []
-    with progress_bar("neighbours", "batch", runner.progress, len(batches)) as bar:
-        for number, batch in enumerate(batches, 1):
-            running.append(runner.client.compute(search.sum_of(*batch)))
-            while running and (len(running) > runner.threads or number == len(batches)):
+    # Only a few rounds are in the scheduler at once. Given all, it would start them all, and fill the disks.
+    batches, running, total = list(search.batches()), deque[Any](), list[InformationSum]()
+    rounds = [batches[span] for span in spans(0, len(batches), ROUND_BATCHES)]
+    with progress_bar("neighbours", "round", runner.progress, len(rounds)) as bar:
+        for own in rounds:
+            running.append(runner.client.compute(search.sum_of(own)))
+            while running and (len(running) > runner.threads // ROUND_BATCHES or own is rounds[-1]):
                 total = [InformationSum.merge([*total, running.popleft().result()])]
                 bar.update()
     return total[0], {"recall": recall, "shards": len(shards)}
@@ -113,31 +115,51 @@ class _Search:
         for span in spans(0, sizes.max(), self.plan.batch):
             yield from ((int(home), span) for home in np.flatnonzero(sizes > span.start))
 
-    def sum_of(self, home: int, span: slice) -> Delayed:
-        firsts = self.first_rows.tolist()
-        ask = partial(Shard.ask, span=span, k=self.plan.k, reach=self.reach, first_row=firsts[home])
-        asked = task("neighbours", ask, self.shards[home])
-        probes = task("probes", itemgetter(0), asked)
-        answers = [
-            task("answers", partial(Shard.answer, first_row=firsts[other]), shard, probes)
-            for other, shard in enumerate(self.shards)
-            if other != home
+    def sum_of(self, batches: Sequence[tuple[int, slice]]) -> Delayed:
+        """The tasks of one round."""
+        placed, k = list(zip(self.first_rows.tolist(), self.shards)), self.plan.k
+        asks = [
+            (partial(Shard.ask, span=span, k=k, reach=self.reach, first_row=placed[home][0]), home)
+            for home, span in batches
         ]
-        edges = task("edges", partial(_edges, self.plan, self.floor), asked, *answers)
-        sums = [task("information", partial(_add_up, first), edges, shard) for first, shard in zip(firsts, self.shards)]
-        return task("information-total", _total, edges, *sums)
+        asked = [task("neighbours", ask, self.shards[home]) for ask, home in asks]
+        probes = [task("probes", itemgetter(0), each) for each in asked]
+        homes = [home for home, _ in batches]
+        answers = [
+            task("answers", partial(_answer, first, [home != number for home in homes]), shard, *probes)
+            for number, (first, shard) in enumerate(placed)
+        ]
+        edges = [
+            task(
+                "edges",
+                partial(_edges, self.plan, self.floor),
+                own,
+                *(task("piece", itemgetter(batch), each) for each in answers),
+            )
+            for batch, own in enumerate(asked)
+        ]
+        sums = [task("information", partial(_add_up, first), shard, *edges) for first, shard in placed]
+        return task("information-total", _total, tree("information", EdgeSum.merge_each, sums), *edges)
 
 
-def _edges(plan: Plan, floor: float, asked: tuple[Probes, Neighbours], *answers: Answers) -> Edges:
-    queries, found = asked[0].queries, with_answers(asked[1], answers)
+def _answer(first_row: int, are_guests: list[bool], shard: Shard, *batches: Probes) -> list[Answers | None]:
+    """A batch of the shard's own rows has searched it already."""
+    return [shard.answer(probes, first_row) if is_guest else None for probes, is_guest in zip(batches, are_guests)]
+
+
+def _edges(plan: Plan, floor: float, asked: tuple[Probes, Neighbours], *answers: Answers | None) -> Edges:
+    queries, found = asked[0].queries, with_answers(asked[1], list(filter(None, answers)))
     return Edges.of(queries.values, queries.weights_or_ones(), found.distances, found.targets, plan.estimator, floor)
 
 
-def _add_up(first_row: int, edges: Edges, shard: Shard) -> EdgeSum:
-    rows, targets = shard.index.rows.values, edges.targets.ravel()
-    own = np.flatnonzero((targets >= first_row) & (targets < first_row + len(rows)))
-    return edges.add_up(rows, own, targets[own] - first_row)
+def _add_up(first_row: int, shard: Shard, *batches: Edges) -> list[EdgeSum]:
+    rows, sums = shard.index.rows.values, []
+    for edges in batches:
+        targets = edges.targets.ravel()
+        own = np.flatnonzero((targets >= first_row) & (targets < first_row + len(rows)))
+        sums.append(edges.add_up(rows, own, targets[own] - first_row))
+    return sums
 
 
-def _total(edges: Edges, *sums: EdgeSum) -> InformationSum:
-    return edges.total(EdgeSum.merge(sums))
+def _total(sums: list[EdgeSum], *batches: Edges) -> InformationSum:
+    return InformationSum.merge(list(map(Edges.total, batches, sums)))
