@@ -80,7 +80,7 @@ def _merged(centres: Array, sizes: Array) -> Array:
 
 def _nearest(distances: Array, count: int) -> Array:
     """Each row's nearest other rows. Rounding, which depends on the chunks, must not decide between equal ones."""
-    keys = np.rint(distances * (2.0**30 / max(distances.max(), 1e-300))).astype(np.int64) * len(distances)
+    keys = np.rint(distances / (distances.max() or 1) * 2.0**30).astype(np.int64) * len(distances)
     keys += np.arange(len(distances))
     np.fill_diagonal(keys, np.iinfo(np.int64).max)
     keys.partition(count, axis=1)

@@ -11,10 +11,8 @@ from daskdim.blocks.windows import WindowMap, apply_windows
 from daskdim.clustering.kmeans import precision_of
 from daskdim.clustering.partition import LABEL, Cluster, Partition
 from daskdim.clustering.smoothing import Smoothing
-from daskdim.clustering.voting import Election, bounded
 from daskdim.core.rows import State
 from daskdim.core.standardiser import RowMap
-from daskdim.labelled.samples import Samples
 from daskdim.labelled.variables import Data
 from daskdim.model.base import Model
 
@@ -50,7 +48,10 @@ class Clustering(Model):
         """Each sample's cluster, or -1 where it has no answer. Lazy on Dask input."""
         samples = self._samples(data)
         if self._smoothing is not None:
-            return self._elected("cluster", samples, self._smoothing)
+            election = self._smoothing.election(self._partition, samples)
+            votes = RowMap(self._standardiser, election.votes, np.uint8, shape=(self.n_clusters,), missing=0)
+            window_map = WindowMap(votes, election.labels, election.reach, LABEL)
+            return samples.label("cluster", apply_windows("cluster", samples.source, window_map))
         labels = self._partition.for_rows(samples.source.n_samples).labels
         precision = precision_of(self._standardiser, samples.source.dtype)
         return samples.map("cluster", RowMap(self._standardiser, labels, LABEL, precision, missing=-1))
@@ -59,7 +60,10 @@ class Clustering(Model):
         """Each sample's squared distance under its own cluster, or NaN where it has no answer. Lazy on Dask input."""
         samples = self._samples(data)
         if self._smoothing is not None:
-            return self._elected("score", samples, self._smoothing)
+            election = self._smoothing.election(self._partition, samples)
+            all_scores = RowMap(self._standardiser, election.all_scores, np.float32, shape=(self.n_clusters,))
+            window_map = WindowMap(all_scores, election.own_scores, election.reach, samples.source.dtype)
+            return samples.label("score", apply_windows("score", samples.source, window_map))
         scores = self._partition.for_rows(samples.source.n_samples).scores
         return samples.map("score", RowMap(self._standardiser, scores, samples.source.dtype))
 
@@ -67,14 +71,6 @@ class Clustering(Model):
     def _reach(self) -> dict[str, int]:
         """Along each dimension of the window, how many samples to either side can change a label."""
         return {} if self._smoothing is None else self._smoothing.window.reaches
-
-    def _elected(self, name: str, samples: Samples, smoothing: Smoothing) -> xr.DataArray:
-        """The labels that the samples' windows vote for, or the scores under them."""
-        reach = smoothing.window.reach(samples)
-        election = Election(self._partition, smoothing.variance, reach)
-        function, dtype = (election.labels, LABEL) if name == "cluster" else (election.scores, samples.source.dtype)
-        coordinates = RowMap(self._standardiser, bounded, np.float32, shape=(self._standardiser.width,))
-        return samples.label(name, apply_windows(name, samples.source, WindowMap(coordinates, function, reach, dtype)))
 
     def _state(self) -> State:
         state = super()._state() | {"clusters": [cluster.state() for cluster in self._partition.clusters]}

@@ -11,7 +11,8 @@ import numpy as np
 from daskdim.core.rows import Array, Rows, scramble, tiles
 from daskdim.core.windows import box_sums
 
-PATCH_SAMPLES = 64  # 8 x 8 on an image: room for a window of 5, and yet a thousand separate places in a sample
+# A patch holds a window, within these bounds. The first is 8 x 8 on an image: a thousand separate places in a sample.
+PATCH_SAMPLES = (64, 400)
 MOST_CELLS_PER_ROW = 8  # where masks leave the patches nearly empty, fewer rows are drawn, to bound the memory
 
 
@@ -30,7 +31,7 @@ class Tiling:
         # In the order of the positions, so that the order in which the dimensions are stored does not matter.
         strides, shape, reach = zip(*sorted(zip(strides, shape, reach), reverse=True))
         sides = list(shape) if is_whole else [1] * len(shape)
-        while math.prod(sides) < PATCH_SAMPLES:
+        while math.prod(sides) < np.clip(math.prod(2.0 * half + 1 for half in reach), *PATCH_SAMPLES):
             growing = [axis for axis, side in enumerate(sides) if reach[axis] and side < shape[axis]]
             if not growing:
                 break
@@ -67,6 +68,11 @@ class Patches:
         kept = patches < max(1, MOST_CELLS_PER_ROW * wanted // volume)
         shape = (int(patches[kept].max(initial=0)) + 1, *tiling.sides)
         return rows.take(kept), Patches((patches * volume + cells)[kept], shape, (0, *tiling.reach))
+
+    @property
+    def window_size(self) -> int:
+        """The most samples that a window holds within a patch."""
+        return math.prod(min(2 * half + 1, side) for half, side in zip(self.reach, self.shape))
 
     def sums(self, values: Array, most_reach: int | None = None) -> Array:
         """For `values` (k, rows), their sums over each row's window, cut to `most_reach`."""

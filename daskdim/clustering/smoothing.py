@@ -19,7 +19,7 @@ from daskdim.clustering.passes import report_of, require_distinct, require_memor
 from daskdim.clustering.patches import Patches, Tiling
 from daskdim.clustering.seeding import distinct_rows
 from daskdim.clustering.shapes import ClusterOptions, Shaper
-from daskdim.clustering.voting import log_odds, votes_of
+from daskdim.clustering.voting import Election, log_odds, votes_of
 from daskdim.core.axis_weights import resolve_order
 from daskdim.core.moments import Moments
 from daskdim.core.rows import Array, Rows, Sized, State
@@ -36,7 +36,8 @@ N_AXES = 16  # from 9 to 16 did about as well
 MOST_DIRECTIONS, ROWS_PER_DIRECTION = 256, 10
 RIDGE = 0.005  # of the mean noise
 MOST_RATIO = 100  # of variance to noise, so that a feature that was resampled or never changes cannot decide alone
-NEIGHBOURS_POWER = 6  # a cluster's prior is its votes in the window to this power; from 6 to 20 did about as well
+# A cluster's prior is its votes in the window to a power: a quarter of the window's samples, and at least 6.
+POWER_PER_SAMPLE, LEAST_POWER = 0.25, 6
 CLEARLY_LOWER = 0.9  # the second start's objective was 0.96 or more of the first's on scenes, and 0.7 under a gradient
 LEAST_VARIANCE = 1e-12  # of the data's: less is rounding
 
@@ -51,6 +52,9 @@ class Smoothing(Sized):
     window: Window
     variance: float
     centres: Array
+
+    def election(self, partition: Partition, samples: Samples) -> Election:
+        return Election(partition, self.variance, self.window.reach(samples))
 
     def state(self) -> State:
         return {"window": self.window.state(), "variance": self.variance, "centres": self.centres}
@@ -70,8 +74,9 @@ def find_smooth_clusters(
     sample, width = rows.with_values(rows.values @ axes), axes.shape[1]
     variances, turn = descending_eigh(Moments.of(sample.values, sample.weights).covariance)
     noise = LEAST_VARIANCE * variances.sum()
-    # Noise hides the clusters of single samples, so the count and the starts come from means over adjacent ones.
-    blurred = sample.with_values(patches.means(sample.values, 1))
+    # Noise hides the clusters of single samples, so the count and the starts come from means over nearby ones.
+    blur = max(1, max(patches.reach) // 2)  # the whole window would mix small fields
+    blurred = sample.with_values(patches.means(sample.values, blur))
     count, choice = choose_count(blurred, noise, seed) if options.n_clusters == "auto" else (options.n_clusters, {})
     require_distinct(len(distinct_rows([sample], count, noise, seed)), count)
     if options.order != "auto":
@@ -82,7 +87,7 @@ def find_smooth_clusters(
 
     kmeans = KMeans(sample, width, shaper)
     # A smooth gradient, as of light or haze, looks like signal along the quiet axes. So the principal ones get a try.
-    principal = patches.means(rows.values @ survey.spectrum.axes[:, :width], 1)
+    principal = patches.means(rows.values @ survey.spectrum.axes[:, :width], blur)
     first, second = (_from_start(kmeans, patches, values, seed) for values in (blurred.values, principal))
     run = (second if second.objective < CLEARLY_LOWER * first.objective else first).largest_first()
 
@@ -140,7 +145,8 @@ def _labels_among_neighbours(kmeans: KMeans, patches: Patches, run: Run) -> Arra
     """
     scores = run.partition.all_scores(kmeans.sample.values)
     odds = log_odds(scores, _variance(kmeans, run, scores))
-    return first_lowest(-odds - NEIGHBOURS_POWER * np.log1p(patches.sums(votes_of(odds))))
+    power = max(LEAST_POWER, POWER_PER_SAMPLE * patches.window_size)
+    return first_lowest(-odds - power * np.log1p(patches.sums(votes_of(odds).astype(np.int32))))
 
 
 def _variance(kmeans: KMeans, run: Run, scores: Array) -> float:

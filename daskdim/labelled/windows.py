@@ -11,6 +11,7 @@ import pandas as pd
 
 from daskdim.core import arguments
 from daskdim.core.rows import State
+from daskdim.labelled.matching import labels_of
 from daskdim.labelled.samples import Samples
 from daskdim.labelled.variables import time_dimension
 
@@ -96,7 +97,7 @@ def grid_axes(what: str, samples: Samples, fix: str = "") -> tuple[int, ...]:
 
 
 def _is_line(samples: Samples, dim: Hashable) -> bool:
-    index, name = samples.data.indexes.get(dim), str(dim).lower()
+    index, name = labels_of(samples.data, dim), str(dim).lower()
     if isinstance(index, pd.MultiIndex):
         return False
     if time_dimension(samples.data, [dim]) is not None or name in _LINES:
@@ -107,7 +108,7 @@ def _is_line(samples: Samples, dim: Hashable) -> bool:
 
 def _require_order(what: str, samples: Samples, dim: Hashable) -> None:
     """Shuffled labels mean that adjacent samples are no neighbours. One jump, as in longitude, is allowed."""
-    index = samples.data.indexes.get(dim)
+    index = labels_of(samples.data, dim)
     if index is None or isinstance(index, pd.MultiIndex) or index.inferred_type in ("string", "mixed", "categorical"):
         return
     if index.is_monotonic_increasing or index.is_monotonic_decreasing:
