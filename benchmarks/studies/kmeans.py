@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -33,7 +33,7 @@ TUNING_SETS = [
 ]
 
 
-def cluster(rows: np.ndarray, count: int, seed: int, **options: Any) -> np.ndarray:
+def cluster(rows: np.ndarray, count: int | Literal["auto"], seed: int, **options: Any) -> np.ndarray:
     return daskdim.cluster(labelled(rows), "sample", n_clusters=count, random_state=seed, **options).to_numpy()
 
 
