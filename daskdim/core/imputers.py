@@ -106,6 +106,11 @@ class FactorImputer(Sized):
             expected += self.mean
             return zero_gaps(expected.astype(values.dtype), ~known) + zero_gaps(values.copy(), known)
 
+    @property
+    def unexplained(self) -> Array:
+        """Each feature's variance, given all the others."""
+        return 1 / self.scale**2
+
     def with_uncertainty(self, values: Array, weights: Array) -> tuple[Array, Array]:
         """The filled rows, and the variance (p) that the filled values lack: that which the factors leave."""
         known = np.isfinite(values)

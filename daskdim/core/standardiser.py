@@ -234,7 +234,8 @@ class RowMap(Sized):
     """A `function` of each usable row's coordinates, with results of `shape`; `missing` for other rows.
 
     The coordinates come in `precision`, about `tile_elements` at a time. A function that `is_costly`
-    repays threads even for a few rows.
+    repays threads even for a few rows. Where rows had gaps that were estimated, `with_gaps` is called in its
+    place, with the coordinates and the marks (rows, kept features) of the gaps.
     """
 
     standardiser: Standardiser
@@ -245,12 +246,14 @@ class RowMap(Sized):
     missing: Any = np.nan
     tile_elements: int = TILE_ELEMENTS
     is_costly: bool = False
+    with_gaps: Callable[[Array, Array], Array] | None = None
 
     def __call__(self, values: Array) -> Array:
         out = np.empty((len(values), *self.shape), self.dtype)
         with np.errstate(over="ignore", invalid="ignore"):  # from values as wild as an unmasked fill value
             for tile in tiles(*values.shape, elements=self.tile_elements, least=self._fewest_rows):
-                self._write(out[tile], *self.standardiser.encode(values[tile], self.precision))
+                usable, coordinates = self.standardiser.encode(values[tile], self.precision)
+                self._write(out[tile], usable, coordinates, self._gaps_in(values[tile], usable))
         return out
 
     def from_sums(self, sums: Array) -> Array:
@@ -263,8 +266,16 @@ class RowMap(Sized):
         """Enough rows to repay streaming a large matrix through the cache."""
         return min(512, max(16, (1 << 22) // len(self.standardiser.columns)))
 
-    def _write(self, out: Array, usable: Array | slice, coordinates: Array) -> None:
+    def _gaps_in(self, values: Array, usable: Array | slice) -> Array | None:
+        if self.with_gaps is None or self.standardiser.imputer is None or complete_rows(values)[usable].all():
+            return None
+        gaps = ~np.isfinite(values)[usable].compress(self.standardiser.columns, axis=1)
+        return gaps if gaps.any() else None
+
+    def _write(self, out: Array, usable: Array | slice, coordinates: Array, gaps: Array | None = None) -> None:
         if len(coordinates) < len(out):
             out[...] = self.missing
-        if len(coordinates):
+        if gaps is not None and self.with_gaps is not None:
+            out[usable] = self.with_gaps(coordinates, gaps)
+        elif len(coordinates):
             out[usable] = self.function(coordinates)

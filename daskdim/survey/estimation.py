@@ -62,4 +62,4 @@ def _factors_of(filled: Array, weights: Array, lacking: Array) -> FactorImputer:
     scaled = (filled - moments.mean) * scale * np.sqrt(weights / moments.weight)[:, None]
     count = factor_count(len(filled), len(scale))
     variances, axes = leading_eigh(lambda basis: scaled.T @ (scaled @ basis), len(scale), count, 0)
-    return FactorImputer.of(moments.mean, scale, axes, variances, max(1, np.count_nonzero(variance)))
+    return FactorImputer.of(moments.mean, scale, axes, variances, max(1, int(np.count_nonzero(variance))))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -21,8 +20,16 @@ from daskdim.survey.estimation import fit_imputer
 from daskdim.survey.gaps import Missing, fewest_known, require_rows
 from daskdim.survey.groups import Centring, centred, groups_of
 from daskdim.survey.summary import Summariser, Summary, fill_with
-from daskdim.survey.survey import Survey, SurveyOptions, reduced_spectrum, scaled_variances, sketch_report, with_factors
-from daskdim.survey.wild import Tails, find_fence, rows_to_sample
+from daskdim.survey.survey import (
+    Route,
+    Survey,
+    SurveyOptions,
+    reduced_spectrum,
+    scaled_variances,
+    sketch_report,
+    with_factors,
+)
+from daskdim.survey.wild import Fence, Tails, find_fence, rows_to_confirm, rows_to_sample
 
 SPARE_SAMPLES = 8  # on a cluster, blocks send this many samples in all: enough unless 7/8 of the archive is masked
 SMALL_SQUARE = 1000  # below this side, a decomposition gains less from threads than their spinning costs the next pass
@@ -39,8 +46,7 @@ def survey_tall(source: Source, options: SurveyOptions, tails: Tails | None = No
     require_rows(summary.used, source.n_samples)
 
     if options.trims_wild and tails is None:
-        sample = summary.sample.values[: rows_to_sample(np.count_nonzero(census.seen))]
-        fence, tails = find_fence(sample, np.flatnonzero(columns), summary.marginals.variance[columns], summary.used)
+        fence, tails = _find_wild(summary, columns)
         if fence is not None:
             del blocks  # with the rows that it keeps in memory
             tamed = survey_tall(source.keeping(fence), options, tails)
@@ -52,44 +58,51 @@ def survey_tall(source: Source, options: SurveyOptions, tails: Tails | None = No
         summary, offsets, imputer = _summarise_gaps(blocks, source, reader, summary, policy)
         require_rows(summary.used, source.n_samples)
     moments, sample = summary.moments.within, summary.sample.take(slice(options.sample_size))
-    scaling = options.scaling.take(columns)
-    features = Standardiser(columns, moments.mean, scaling.factors(moments.mean, moments.variance), policy == "mean")
-    features = replace(features, fewest_known=reader.fewest_known or 1, imputer=imputer)
-    if options.estimates_gaps and reader.cross and not isinstance(imputer, FactorImputer):
-        fewest_seen = int(census.seen[columns].min())
-        features = replace(features, imputer=CovarianceImputer(moments.mean, moments.covariance, fewest_seen))
-    features = replace(features, wild_beyond=_wild_beyond(tails, moments))
+    features = _standardiser(summary, options, columns, imputer)
+    features = replace(features, fill=policy == "mean", wild_beyond=_wild_beyond(tails, moments))
+    # Where the archive has no gap to estimate, its passes need not look for any.
+    draw_seed = options.seed + 1 if options.draws_gaps else None
+    for_passes = replace(features, imputer=features.imputer if imputer else None, draw_seed=draw_seed)
+
     if (lookup := groups_of(source)) is not None:
         last = _offsets(summary.moments, columns)
-        features = replace(features, offsets=offsets + last)
+        features, source = replace(features, offsets=offsets + last), centred(source, offsets + last)
         blocks, sample = blocks.changed("centre", Centring(lookup, offsets + last)), Centring(lookup, last)(sample)
-        source = centred(source, offsets + last)
 
-    # Where the archive has no gap to estimate, its passes need not look for any.
-    for_passes = replace(features, imputer=features.imputer if imputer else None, offsets=None)
-    for_passes = replace(for_passes, draw_seed=options.seed + 1 if options.draws_gaps else None)
-    parts: dict[str, Any] = {
-        "source": source,
-        "options": options,
-        "n_rows": moments.count,
-        "blocks": blocks,
-        "sample": sample,
-        "n_varying": scaling.count_varying(moments.mean, moments.variance),
-        "variances": scaled_variances(scaling, moments.mean, moments.variance),
-    }
+    scaling = options.scaling.take(columns)
+    n_varying = scaling.count_varying(moments.mean, moments.variance)
     report = census.report(policy, columns, source.n_samples, summary.used, summary.gaps)
-    if not reader.cross:
-        return _sketched(parts, for_passes, features, moments, report)
-    decompose = partial(on_one_core, Spectrum.of) if len(moments.mean) < SMALL_SQUARE else Spectrum.of
+    if reader.cross:
+        decompose = partial(on_one_core, Spectrum.of) if len(moments.mean) < SMALL_SQUARE else Spectrum.of
+        spectrum, basis = decompose(moments, scaling), None
+    else:
+        eigenvalues, basis, trace = _leading_axes(blocks, for_passes, moments, options)
+        directions = min(n_varying, moments.count - 1)
+        spectrum = reduced_spectrum(eigenvalues, trace, directions, len(basis), options.residual)
+        for_passes, report = (
+            for_passes.reduced(basis, residual=options.residual),
+            report | sketch_report(eigenvalues, trace),
+        )
+        if options.estimates_gaps:
+            features = with_factors(
+                features, basis[:, : factor_count(moments.count, len(eigenvalues))], eigenvalues, trace
+            )
+    route: Route = "tall" if basis is None else "sketch"
     return Survey(
-        route="tall",
+        source=source,
+        options=options,
+        route=route,
+        n_rows=moments.count,
+        blocks=blocks,
         standardiser=for_passes,
+        spectrum=spectrum,
+        sample=sample,
         features=features,
-        spectrum=decompose(moments, scaling),
-        lift=np.array,
-        report=report | {"route": "tall"},
-        moments=moments,
-        **parts,
+        lift=np.array if basis is None else partial(np.matmul, basis),
+        n_varying=n_varying,
+        report=report | {"route": route},
+        variances=scaled_variances(scaling, moments.mean, moments.variance),
+        moments=moments if basis is None else None,
     )
 
 
@@ -98,7 +111,8 @@ def _first_reader(source: Source, blocks: Blocks, options: SurveyOptions) -> Sum
     cross = width <= survey.LARGEST_SQUARE
     n_groups = 1 if source.groups is None else int(source.groups.max()) + 1
     omits = options.missing in ("omit", "raise")
-    size = max(options.sample_size, rows_to_sample(width) if options.trims_wild or not omits else 0)
+    size = max(options.sample_size, 0 if omits else rows_to_sample(width))
+    size = max(size, rows_to_confirm(width, source.n_samples) if options.trims_wild else 0)
     side = width if cross else options.sketch_rank(width)
     blocks.runner.require_memory(
         8 * (12 * width * (side + n_groups) + source.n_features * min(size, source.n_samples)),
@@ -122,6 +136,26 @@ def _summarise(blocks: Blocks, reader: Summariser, share_kept: float = 0) -> tup
     merge = partial(Summariser.merge, replace(reader, fill=reader.fill and np.array, groups=None))  # all it needs
     summary, blocks = blocks.reduce_and_keep(share_kept, "moments", Summariser.__call__, merge, reader)
     return (summary, blocks) if reader.has_whole_sample(summary) else _summarise(blocks, replace(reader, quota=1.0))
+
+
+def _find_wild(summary: Summary, columns: Array) -> tuple[Fence | None, Tails]:
+    """From a quick look at a part of the sample, and from a full one if that finds any."""
+    features, variance = np.flatnonzero(columns), summary.marginals.variance[columns]
+    few, many = rows_to_sample(len(features)), rows_to_confirm(len(features), summary.used)
+    fence, tails = find_fence(summary.sample.values[:few], features, variance, summary.used)
+    if fence is not None and len(summary.sample) >= many > few:
+        return find_fence(summary.sample.values, features, variance, summary.used)
+    return fence, tails
+
+
+def _standardiser(summary: Summary, options: SurveyOptions, columns: Array, imputer: Imputer | None) -> Standardiser:
+    """With an imputer from all rows' covariance, unless the `imputer` of the fit had to do with factors."""
+    moments = summary.moments.within
+    scale = options.scaling.take(columns).factors(moments.mean, moments.variance)
+    if options.estimates_gaps and moments.scatter.ndim == 2 and not isinstance(imputer, FactorImputer):
+        imputer = CovarianceImputer(moments.mean, moments.covariance, int(summary.seen[columns].min()))
+    least = fewest_known(options.missing, len(scale))
+    return Standardiser(columns, moments.mean, scale, imputer=imputer, fewest_known=least)
 
 
 def _summarise_gaps(
@@ -171,34 +205,19 @@ def _wild_beyond(tails: Tails | None, moments: Moments) -> Array:
     return beyond
 
 
-def _sketched(
-    parts: dict[str, Any], for_passes: Standardiser, features: Standardiser, moments: Moments, report: dict[str, Any]
-) -> Survey:
-    """The survey in the leading principal axes, from a randomised SVD."""
-    options, width = parts["options"], len(moments.mean)
+def _leading_axes(
+    blocks: Blocks, standardiser: Standardiser, moments: Moments, options: SurveyOptions
+) -> tuple[Array, Array, float]:
+    """The leading eigenvalues and principal axes, from a randomised SVD, and the total variance."""
+    width = len(moments.mean)
 
     def multiply(sketch: Array) -> Array:
-        product = parts["blocks"].reduce("sketch", _scatter_times, partial(np.sum, axis=0), for_passes, sketch)
-        return product / moments.weight
+        return blocks.reduce("sketch", _scatter_times, partial(np.sum, axis=0), standardiser, sketch) / moments.weight
 
     eigenvalues, basis = leading_eigh(multiply, width, options.sketch_rank(width), options.seed)
-    rounding = options.scaling.take(features.columns).noise(moments.mean, moments.variance) @ basis**2
+    rounding = options.scaling.take(standardiser.columns).noise(moments.mean, moments.variance) @ basis**2
     real = without_noise(eigenvalues, rounding, width, moments.count) > 0
-    eigenvalues, basis, trace = eigenvalues[real], basis[:, real], float(moments.variance @ features.scale**2)
-    directions = min(parts["n_varying"], moments.count - 1)
-    spectrum = reduced_spectrum(eigenvalues, trace, directions, width, options.residual)
-    if options.estimates_gaps:
-        leading = basis[:, : factor_count(moments.count, len(eigenvalues))]
-        features = with_factors(features, leading, spectrum.eigenvalues, trace)
-    return Survey(
-        route="sketch",
-        standardiser=for_passes.reduced(basis, residual=options.residual),
-        features=features,
-        spectrum=spectrum,
-        lift=partial(np.matmul, basis),
-        report=report | {"route": "sketch"} | sketch_report(eigenvalues, trace),
-        **parts,
-    )
+    return eigenvalues[real], basis[:, real], float(moments.variance @ standardiser.scale**2)
 
 
 def _scatter_times(standardiser: Standardiser, sketch: Array, rows: Rows) -> Array:

@@ -26,7 +26,7 @@ def add_batch(
     """The moments of all rows, older ones faded, and the counts that the batch adds to a report."""
     fill = standardiser.imputer or (partial(fill_with, standardiser.mean) if standardiser.fill else None)
     imputer, size = standardiser.imputer, len(moments.mean)
-    reader = Summariser(standardiser.columns, 0, 0, fewest_known=fill and standardiser.fewest_known, fill=fill)
+    reader = Summariser(standardiser.columns, 0, 0, fewest_known=standardiser.fewest_known if fill else None, fill=fill)
     summary = every = _read(batch, reader, half_life)
 
     # A wild row shows in the batch's own spread, so a clean batch is read once.

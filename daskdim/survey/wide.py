@@ -155,7 +155,7 @@ def _imputer_across_samples(summary: StripSummary, is_sketch: bool, seed: int) -
     An entry of that matrix sums over the features that both samples have: about the product of their shares.
     """
     shares = np.maximum(summary.counts / len(summary.features), 1e-3)
-    count, lengths = factor_count(np.count_nonzero(summary.counts), len(shares)), summary.lengths / shares
+    count, lengths = factor_count(int(np.count_nonzero(summary.counts)), len(shares)), summary.lengths / shares
     if is_sketch:
         axes, sizes, _ = np.linalg.svd(summary.product / shares[:, None], full_matrices=False)
         variances, axes = sizes[:count] / np.sqrt(len(sizes)) / shares.mean(), axes[:, :count]
@@ -184,7 +184,7 @@ def _decompose(
         basis, product = range_of(lambda q: roots * read(reader, roots * q).product, roots * summary.product)
         eigenvalues, rotation = descending_eigh(basis.T @ product)
         vectors, images = basis @ rotation, product @ rotation / np.where(roots > 0, roots, 1)
-    real = without_noise(eigenvalues, noise, len(summary.features), np.count_nonzero(shares)) > 0
+    real = without_noise(eigenvalues, noise, len(summary.features), int(np.count_nonzero(shares))) > 0
     eigenvalues = eigenvalues[real]
     mixture, coordinates = roots * vectors[:, real] / np.sqrt(eigenvalues), images[:, real] / np.sqrt(eigenvalues)
     if read is None:

@@ -23,12 +23,18 @@ MAHALANOBIS_GAP = 30  # garbage among correlated features lies this far out, and
 FEW_SHARE, FEW_ROWS = 0.02, 10  # but never above a tenth of the rows
 FALSE_ALARMS = 1e-3  # the chance that a tail of any index shows such a gap in any feature
 TAIL_ROWS = 100  # for Hill's estimate, which then errs by a tenth
+WHOLE_ELEMENTS = 1 << 22  # a scene of 20,000 pixels in 200 bands, which takes milliseconds to copy
 EFFECT = 0.1  # rows set a scale if they add this share to a variance
 UNSEEN_EFFECT = 0.25  # the same for rows that the sample missed, and so above the error of its variance
 
 
 def most_wild(n_rows: int) -> int:
     return max(int(FEW_SHARE * n_rows), min(FEW_ROWS, n_rows // 10), 1)
+
+
+def rows_to_confirm(n_features: int, n_rows: int) -> int:
+    """All rows of a small archive, since a sample can skip the rows that would bridge a gap."""
+    return n_rows if n_rows * max(n_features, 128) <= WHOLE_ELEMENTS else rows_to_sample(n_features)
 
 
 def rows_to_sample(n_features: int) -> int:
