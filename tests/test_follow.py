@@ -278,6 +278,17 @@ def test_a_tile_that_is_always_blank_is_not_read_again_until_it_gets_data(tmp_pa
     assert feed.shown() == 12
 
 
+def test_a_hole_on_a_disk_is_read_again_only_after_a_change(feed, chunks_read):
+    failed_append(feed, 2)
+    feed.follow()
+    chunks_read.clear()
+    feed.follow()
+    assert not chunks_read
+    feed.write(time=slice(3, 5))
+    feed.follow()
+    assert feed.shown() == 12
+
+
 def test_holes_take_turns_when_time_is_short(tmp_path, monkeypatch):
     monkeypatch.setattr("daskdim.streams.catch_up.REVISIT_SECONDS", 0)
     whole = archive(steps=28)

@@ -20,6 +20,8 @@ from daskdim.core.rows import Array
 from daskdim.labelled.decoding import decoded
 from daskdim.streams.source import Snapshot
 
+JOINED_BYTES = 1 << 22  # reading so much takes about as long as setting up one more read
+
 
 @dataclass(frozen=True)
 class Doubt:
@@ -92,11 +94,12 @@ class Batch:
 
 
 class Hole(NamedTuple):
-    """A run of steps that was scored with `excess` more blank parts than usual."""
+    """A run of steps that was scored with `excess` more blank parts than usual, and still had them at `stamp`."""
 
     start: int
     stop: int
     excess: int = -(1 << 53)  # unknown, and negative still after any addition
+    stamp: str | None = None
 
 
 @dataclass(frozen=True)
@@ -134,6 +137,10 @@ class Holes:
         others = [run for run in self.runs if run.start != batch.start]
         return replace(self, runs=tuple(sorted([*others, *joined(self._in(batch), batch.source)])))
 
+    def stamped(self, stamps: dict[int, str | None]) -> Holes:
+        """`stamps` are by the runs' starts."""
+        return replace(self, runs=tuple(run._replace(stamp=stamps.get(run.start, run.stamp)) for run in self.runs))
+
     def _in(self, batch: Batch) -> list[Hole]:
         """One for each chunk that has any."""
         excess = self.excess(batch)
@@ -159,10 +166,12 @@ class Holes:
 
 
 def joined(runs: Iterable[Hole], source: Snapshot) -> tuple[Hole, ...]:
-    """Runs in the same or adjacent chunks are read together, up to a batch of them."""
+    """Runs in the same chunk are read together, and so are short ones in adjacent chunks."""
     kept: list[Hole] = []
     for run in runs:
-        if kept and run.start <= source.chunk_end(kept[-1].stop - 1) and run.stop <= source.batch_end(kept[-1].start):
+        end = source.chunk_end(kept[-1].stop - 1) if kept else 0
+        is_short = bool(kept) and (run.stop - kept[-1].start) * source.step_bytes <= JOINED_BYTES
+        if run.start < end or (is_short and run.start < source.chunk_end(end)):
             kept[-1] = Hole(kept[-1].start, run.stop, kept[-1].excess + run.excess)
         else:
             kept.append(run)

@@ -31,6 +31,7 @@ class Follower:
         self._request, self._dim = request, request.dim
         self._doubt: Doubt | None = None
         self._next_revisit = 0.0
+        self._checked_length: int | None = None
         self._source = request.look()
         self._baseline = None
         if request.half_life is not None:
@@ -66,9 +67,11 @@ class Follower:
     def catch_up(self) -> Iterator[int]:
         """Score what is complete or was filled in, and yield the number of new steps after each write."""
         request, source = self._request, self._request.look()
-        self._source, revisits = source, time.monotonic() >= self._next_revisit
-        if self.waiting or revisits:
+        self._source = source
+        revisits = bool(Holes.of(self._output.record).runs) and time.monotonic() >= self._next_revisit
+        if revisits or source.length != self._checked_length:
             require_same_source(source, self._output)
+            self._checked_length = source.length
         settled = self._settled()
         if revisits:
             yield from self._revisit_holes()
@@ -107,17 +110,22 @@ class Follower:
 
     def _revisit_holes(self) -> Iterator[int]:
         """The newest come first. If time runs out, the next look goes on from there."""
-        record, wasted = self._output.record, 0.0
-        resume_at = record.get("revisit_from") or math.inf
-        for run in sorted(Holes.of(record).runs, key=lambda run: (run.start >= resume_at, -run.start)):
-            began = time.monotonic()
-            batch = Batch.read(self._source, run.start, run.stop)
-            if Holes.of(self._output.record).excess(batch).sum() != run.excess:
-                self._score_again(batch)
-                yield 0
-            elif (wasted := wasted + time.monotonic() - began) > REVISIT_SECONDS and not self._request.finished:
+        record, source, wasted, stamps = self._output.record, self._source, 0.0, {}
+        holes, resume_at = Holes.of(record), record.get("revisit_from") or math.inf
+        for run in sorted(holes.runs, key=lambda run: (run.start >= resume_at, -run.start)):
+            began, stamp = time.monotonic(), source.stamp(run.start, run.stop)
+            if stamp is None or stamp != run.stamp:
+                batch = Batch.read(source, run.start, run.stop)
+                if holes.excess(batch).sum() != run.excess:
+                    self._score_again(batch)
+                    yield 0
+                    continue
+                stamps[run.start] = stamp
+            if (wasted := wasted + time.monotonic() - began) > REVISIT_SECONDS and not self._request.finished:
                 self._output.remember(revisit_from=run.start)
                 break
+        if stamps:
+            self._output.remember(**Holes.of(self._output.record).stamped(stamps).facts())
         self._next_revisit = time.monotonic() + wasted / REVISIT_SHARE
 
     def _score_again(self, batch: Batch) -> None:

@@ -58,17 +58,6 @@ def has_fingerprints(source: Snapshot, record: dict[str, Any]) -> bool:
     return True
 
 
-def stamp(source: Snapshot) -> str | None:
-    """A digest of the path, size and time of the first chunk. While that stays, the source was not replaced."""
-    location, array = source.location, source.arrays[source.features[0]]
-    if location.store_object is not None:
-        return None
-    try:
-        return location.fs.ukey(f"{location.path}/{array.path}/{array.metadata.encode_chunk_key((0,) * array.ndim)}")
-    except FileNotFoundError:
-        return None
-
-
 def _distinct_values(block: Array, fill: Any) -> Array:
     """Their flat positions. Most of a block of rainfall is 0, which would not tell two sources apart."""
     written = np.flatnonzero(~is_fill(block, fill))

@@ -12,7 +12,7 @@ from daskdim.core.rows import Array
 from daskdim.distance.model import Distance
 from daskdim.model.base import Model
 from daskdim.streams.blanks import Batch, Hole, Holes, is_fill, joined
-from daskdim.streams.fingerprints import has_fingerprints, stamp, with_fingerprint
+from daskdim.streams.fingerprints import has_fingerprints, with_fingerprint
 from daskdim.streams.output import Output
 from daskdim.streams.request import Request
 from daskdim.streams.source import Snapshot
@@ -51,7 +51,7 @@ def open_output(request: Request, source: Snapshot, empty: xr.Dataset) -> Output
 
 def require_same_source(source: Snapshot, output: Output) -> None:
     _require_same_steps(source, output)
-    if (now := stamp(source)) is None or now != output.record.get("stamp"):
+    if (now := source.stamp(0, 1)) is None or now != output.record.get("stamp"):
         if not has_fingerprints(source, output.record):
             _refuse(output, f"source: {source.location} has other values at steps that were scored")
         output.remember(stamp=now)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import bisect
+import hashlib
 import itertools
 import math
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
@@ -19,6 +21,7 @@ from daskdim.io.locations import Location
 
 BATCH_BYTES = 1 << 28  # of input: enough to keep some dozen cores busy, and little beside a laptop's memory
 BATCH_CHUNKS = 1024  # Dask's overhead for so many is about a second, which is the most that a kill should cost
+MOST_REQUESTS = 8  # about files in an object store. They are made one by one, and zarr reads ten chunks at once.
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,14 +87,15 @@ class Snapshot:
 
     def chunk_end(self, start: int) -> int:
         """Where the stored chunk that holds this step ends."""
-        return self._edges[bisect.bisect_right(self._edges, start)]
+        return self._step_edges[bisect.bisect_right(self._step_edges, start)]
 
     def batch_end(self, start: int) -> int:
         """Where a batch of bounded size ends, at the edge of a stored chunk."""
-        first = bisect.bisect_right(self._edges, start)
-        by_bytes = bisect.bisect_right(self._edges, self._edges[first - 1] + BATCH_BYTES // self.step_bytes) - 1
+        edges = self._step_edges
+        first = bisect.bisect_right(edges, start)
+        by_bytes = bisect.bisect_right(edges, edges[first - 1] + BATCH_BYTES // self.step_bytes) - 1
         by_count = first - 1 + BATCH_CHUNKS // self._chunks_across
-        return self._edges[max(first, min(by_bytes, by_count))]
+        return edges[max(first, min(by_bytes, by_count))]
 
     def steps(self, start: int, stop: int) -> xr.Dataset:
         """These steps as Dask arrays in the stored chunks."""
@@ -109,12 +113,35 @@ class Snapshot:
         part = self.steps(start, stop)
         return part.persist() if (stop - start) * self.step_bytes <= 4 * BATCH_BYTES else part
 
+    def stamp(self, start: int, stop: int) -> str | None:
+        """A digest of the paths, sizes and times of the files that hold these steps: while it stays, so do they.
+
+        It is None where the store does not tell, or where asking would take longer than reading.
+        """
+        location = self.location
+        keys = [key for name in sorted(self.arrays, key=str) for key in self._keys(name, start, stop)]
+        if location.store_object is not None or (not location.is_local and len(keys) > MOST_REQUESTS):
+            return None
+        digest = hashlib.sha256(location.path.encode())
+        for key in keys:
+            with suppress(FileNotFoundError):
+                digest.update(location.fs.ukey(f"{location.path}/{key}").encode())
+        return digest.hexdigest()[:16]
+
+    def _keys(self, name: Hashable, start: int, stop: int) -> list[str]:
+        variable, array, indices = self.data.variables[name], self.arrays[name], []
+        stored = variable.encoding.get("shards") or variable.encoding["chunks"]
+        for dim, size, lengths in zip(variable.dims, variable.shape, stored):
+            edges, (first, last) = _edges(lengths, size), (start, stop) if dim == self.dim else (0, size)
+            indices.append(range(bisect.bisect_right(edges, first) - 1, bisect.bisect_left(edges, last)))
+        return [f"{array.path}/{array.metadata.encode_chunk_key(index)}" for index in itertools.product(*indices)]
+
     @cached_property
     def _widest(self) -> Hashable:
         return max(self.arrays, key=self._step_bytes)
 
     @cached_property
-    def _edges(self) -> Sequence[int]:
+    def _step_edges(self) -> Sequence[int]:
         return self._edges_of(self._widest, self.dim)
 
     @cached_property
@@ -127,8 +154,11 @@ class Snapshot:
         return variable.dtype.itemsize * math.prod(size for dim, size in variable.sizes.items() if dim != self.dim)
 
     def _edges_of(self, name: Hashable, dim: Hashable) -> Sequence[int]:
-        """Where a variable's stored chunks begin, and then where the last ends."""
-        stored = self.data.variables[name].encoding["preferred_chunks"][dim]
-        if isinstance(stored, tuple):  # a rectilinear grid lists every chunk's length
-            return [0, *itertools.accumulate(stored)]
-        return range(0, self.data.sizes[dim] + max(stored, 1), max(stored, 1))
+        return _edges(self.data.variables[name].encoding["preferred_chunks"][dim], self.data.sizes[dim])
+
+
+def _edges(lengths: int | tuple[int, ...], size: int) -> Sequence[int]:
+    """Where an axis' chunks begin, and then where the last ends. A rectilinear grid lists every chunk's length."""
+    if isinstance(lengths, tuple):
+        return [0, *itertools.accumulate(lengths)]
+    return range(0, size + max(lengths, 1), max(lengths, 1))
