@@ -107,6 +107,14 @@ def test_a_lost_chunk_is_noticed(folder):
         daskdim.load(f"{folder}/model.zarr")
 
 
+def test_a_links_own_name_says_the_format(tmp_path):
+    OLD.save(tmp_path / "model.nc")
+    (tmp_path / "model.nc").rename(tmp_path / "blob")
+    (tmp_path / "model.nc").symlink_to("blob")
+    NEW.save(tmp_path / "model.nc")
+    assert (tmp_path / "blob").is_file() and daskdim.load(tmp_path / "model.nc").n_components == 2
+
+
 def test_a_link_to_a_model_stays_a_link(tmp_path):
     OLD.save(tmp_path / "first.zarr")
     (tmp_path / "current.zarr").symlink_to("first.zarr")
@@ -231,5 +239,6 @@ def test_no_part_of_a_password_is_shown(separator, monkeypatch, tmp_path):
 
 def test_only_secrets_are_hidden():
     assert without_secrets("at ftp://me:a/b@c@host/x.nc?key=1, see") == "at ftp://host/x.nc see"
+    assert without_secrets("zip://a.zarr::ftp://me::a@host/b.zip") == "zip://a.zarr::ftp://host/b.zip"
     assert without_secrets("s3://bucket/v@2/x.zarr") == "s3://bucket/v@2/x.zarr"
     assert repr(Location.of("memory://me:hunter2@host/model.zarr", {"secret": "hunter2"})) == "memory://host/model.zarr"

@@ -28,9 +28,15 @@ def files_of(location: Location) -> list[Location]:
     """What a name stands for: itself if it exists, and otherwise its matches as a glob, in natural order."""
     if location.is_store() or location.fs.exists(location.path):
         return [location]
-    paths = location.fs.glob(location.path) if glob.has_magic(location.path) else []
-    matches = [replace(location, path=path, url=location.url.replace(location.path, path)) for path in paths]
-    return sorted(matches, key=lambda match: re.sub(r"\d+", lambda digits: digits[0].zfill(20), match.path))
+    if location.has_query or not glob.has_magic(location.name):
+        return []
+    if location.is_local:
+        pattern = location.name.replace(os.getcwd(), glob.escape(os.getcwd()), 1)  # which the user did not type
+        matches = list(map(Location.of, glob.glob(pattern, recursive=True)))
+    else:
+        paths = location.fs.glob(location.path)
+        matches = [replace(location, path=path, url=location.url.replace(location.path, path)) for path in paths]
+    return sorted(matches, key=lambda match: re.sub(r"\d+", lambda digits: digits[0].zfill(20), match.name))
 
 
 def open_input(location: Location, stack: ExitStack, engine: str | None = None) -> xr.Dataset:
@@ -81,7 +87,7 @@ def _open(file: Location, stack: ExitStack, engine: str | None, *, alone: bool) 
 def _on_disk(file: Location, stack: ExitStack) -> str:
     """GDAL and ecCodes open paths. A fit reads its input more than once, so a copy also saves transfers."""
     if file.is_local:
-        return file.path
+        return file.name  # a link's, beside which its header lies
     folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="daskdim-"))
     names, copies = ({"name": name, "stem": os.path.splitext(name)[0]} for name in (file.path, f"input{file.ending}"))
     for pattern in ("{name}", *_SIDECARS):
@@ -146,7 +152,7 @@ def _same_place(part: xr.Dataset, other: xr.Dataset) -> bool:
 
 def _short_names(files: list[Location]) -> list[str]:
     """The words in which the paths differ, such as "B4", so that the bands of another scene get the same names."""
-    words = [re.split(r"[\W_]+", file.path) for file in files]
+    words = [re.split(r"[\W_]+", file.name) for file in files]
     shared = set(words[0]).intersection(*words)
     names = ["_".join(word for word in each if word not in shared) for each in words]
-    return names if len(set(names)) == len(names) else [os.path.basename(file.path) for file in files]
+    return names if len(set(names)) == len(names) else [file.name for file in files]

@@ -45,8 +45,7 @@ class Location:
         with Location(url).hiding_secrets():
             fs, path = fsspec.url_to_fs(url, **options)
         if type(fs) is LocalFileSystem:
-            path = os.path.realpath(path)  # a link stays, and what it points to is replaced
-            return Location(path, None, fs, path)
+            return Location(path, None, fs, os.path.realpath(path))  # a link stays, and what it points to is replaced
         return Location(url if url.endswith("://") else url.rstrip("/"), options, fs, path.rstrip("/"))
 
     def __str__(self) -> str:
@@ -62,12 +61,17 @@ class Location:
     @property
     def is_chained(self) -> bool:
         """Whether this is seen through a cache or inside an archive, as with "simplecache::s3://"."""
-        return not self.is_local and "::" in public_url(self.url).replace("[::", "")  # not an IPv6 address
+        return not self.is_local and "::" in self.url
+
+    @property
+    def name(self) -> str:
+        """The path as it was given: before links are followed, and without a query."""
+        return self.url if self.is_local else self.path.partition("?")[0] if self.has_query else self.path
 
     @property
     def ending(self) -> str:
         """The name's extension in lower case, such as ".nc"."""
-        return posixpath.splitext(self.path.partition("?")[0] if self.has_query else self.path)[1].lower()
+        return posixpath.splitext(self.name)[1].lower()
 
     @property
     def has_query(self) -> bool:

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from urllib.parse import unquote
 
 # People paste passwords unescaped, so one runs to the last "@". In "s3://bucket/a@b" there is none.
-_CREDENTIALS = re.compile(r"(?<=://)(?:(?:[^/:]*:(?!:|//)(?P<password>.*))|(?P<token>[^/:]*))@", re.DOTALL)
+_NO_CHAIN = r"(?!:\w+(?:://|::))"  # as in "zip://a.zarr::https://..."
+_CREDENTIALS = re.compile(rf"(?<=://)(?:[^/:]*:{_NO_CHAIN}(?P<password>.*)|(?P<token>[^/:]*))@", re.DOTALL)
 _QUERY = re.compile(r"\?(?:[^@]*=.*|[^@]*$)", re.DOTALL)
 _URL_IN_TEXT = re.compile(r"\w://[^\s'\"]+")
 _WORD = re.compile(r"[^\W_]+")
