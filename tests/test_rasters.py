@@ -13,6 +13,7 @@ import rioxarray
 import xarray as xr
 from affine import Affine
 from commands import run
+from distributed import Client
 from support import clustered
 
 import daskdim
@@ -114,6 +115,19 @@ def test_a_glob_of_bands_is_stacked_and_a_glob_of_tiles_is_joined():
     assert "differ in the CRS" in run("score may_B*.tif other.tif -d y,x", 1).err
 
 
+def test_change_between_two_dates_shows_through_gain_and_haze(rng):
+    later = np.where(VALUES == -9999, -9999, 2 * VALUES + 300 + rng.integers(-9, 10, VALUES.shape)).astype("int16")
+    later[:, 10, 20] = 2 * VALUES[:, 5, 5] + 300  # an ordinary pixel, of another cover
+    write("later.tif", later)
+    run("score later.tif change.tif --since in.tif -d y,x")
+    run("top later.tif change.csv --since in.tif -d y,x -n 1")
+    bands, facts = read("change.tif")
+    assert np.nanargmax(bands) == 10 * 30 + 20 and (facts["crs"], facts["transform"]) == ("EPSG:32633", TRANSFORM)
+    assert Path("change.csv").read_text().splitlines()[1].startswith("3999685.0,500615.0,")
+    write("later.tif", later, transform=Affine(30, 0, 500_030, 0, -30, 4e6))
+    assert "same grid" in run("score later.tif other.tif --since in.tif -d y,x", 1).err
+
+
 @pytest.mark.parametrize("transform", [TRANSFORM, Affine(24, 18, 5e5, 18, -24, 4e6)], ids=["upright", "rotated"])
 def test_the_transform_follows_cutting_thinning_and_flipping(transform):
     write("in.tif", transform=transform)
@@ -152,6 +166,13 @@ def test_flags_alone_and_chunks_of_nothing_are_written():
     np.testing.assert_array_equal(read("out.tif")[0][0], SCENE[0] > 0)
     to_raster(xr.DataArray(np.full((600, 300), np.nan), dims=PIXELS).chunk(256), "out.tif")
     assert np.isnan(read("out.tif")[0]).all()
+
+
+def test_workers_write_one_raster_between_them(rng):
+    result = xr.DataArray(rng.random((2, 600, 600), "float32"), dims=("component", *PIXELS))
+    with Client(processes=False, host="127.0.0.1", dashboard_address=None, n_workers=2, threads_per_worker=1):
+        result.chunk(component=1, y=200, x=300).dim.to_raster("out.tif")
+    np.testing.assert_array_equal(read("out.tif")[0], result)
 
 
 def test_what_is_no_raster_is_refused():

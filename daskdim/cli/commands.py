@@ -5,24 +5,23 @@ from __future__ import annotations
 import inspect
 import json
 import math
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 import typer
-import xarray as xr
 from typer import Argument, BadParameter, Option
 
 import daskdim
-from daskdim.cli.job import Engine, Input, Job, StorageOptions, say
+from daskdim.cli.fitting import distance_and_input, fit_arguments, fit_rotated, project_rotated
+from daskdim.cli.job import Engine, Job, StorageOptions
 from daskdim.cli.options import ClusterFit, DistanceFit, Fit, ProjectionFit, given, per_dimension, with_groups
 from daskdim.io.inputs import open_input
 from daskdim.io.locations import Location
 from daskdim.io.messages import printable
 from daskdim.io.model_files import is_model
-from daskdim.io.results import write_table
-from daskdim.labelled.variables import select
+from daskdim.io.results import names_a_format, write_table
 from daskdim.streams.methods import MethodName, as_dataset, stored_method_name
 
 _PLAIN: dict[str, Any] = {
@@ -41,6 +40,7 @@ Source = Annotated[
 Output = Annotated[str, Argument(metavar="OUTPUT", help="The results: GeoTIFF (.tif), NetCDF (.nc) or zarr.")]
 ModelPath = Annotated[str, Argument(metavar="MODEL", help="The model: NetCDF if it ends in .nc, otherwise zarr.")]
 SavedDistance = Annotated[str | None, Option(metavar="PATH", help="A saved distance, in place of a fit.")]
+Since = Annotated[str | None, Option(metavar="EARLIER", help="Score the change from this input, on the same grid.")]
 Rotate = Annotated[bool, Option("--rotate", help="Turn the components by varimax.")]
 
 
@@ -63,14 +63,15 @@ def _top(
 @with_groups
 def project(source: Source, output: Output, fit: Fit, own: ProjectionFit, job: Job, rotate: Rotate = False) -> None:
     """Fit a projection and write each sample's coordinates."""
-    _write_results(_project_rotated if rotate else daskdim.project, source, output, fit, own, job)
+    _write_results(project_rotated if rotate else daskdim.project, source, output, fit, own, job)
 
 
 @app.command()
 @with_groups
-def score(source: Source, output: Output, fit: Fit, own: DistanceFit, job: Job) -> None:
+def score(source: Source, output: Output, fit: Fit, own: DistanceFit, job: Job, since: Since = None) -> None:
     """Fit a distance and write each sample's score. With --contamination, also flag that share of them."""
-    _write_results(daskdim.score if own.contamination is None else daskdim.outliers, source, output, fit, own, job)
+    verb = daskdim.score if own.contamination is None else daskdim.outliers
+    _write_results(verb, source, output, fit, own, job, since)
 
 
 @app.command()
@@ -87,16 +88,19 @@ def top(
     output: Annotated[str, Argument(metavar="OUTPUT", help="The table, as a .csv file.")],
     *,
     n: Annotated[int, Option("-n", "--count", min=1, help="How many places to list.")] = 20,
+    since: Since = None,
     model: SavedDistance = None,
     fit: Fit,
     own: DistanceFit,
     job: Job,
 ) -> None:
     """List the most unusual places, with the features that make them so."""
-    target = job.result_output(output, source, model, table=True)
+    target = job.result_output(output, source, model, since, table=True)
+    if model is not None and since is not None:
+        raise BadParameter("Give either --model or --since.")
     if model is None and own.contamination is None:  # a fit for detection, so that the ranks are those of `outliers`
         own = replace(own, contamination=inspect.signature(daskdim.outliers).parameters["contamination"].default)
-    with _distance_and_input(model, source, fit, own, job) as (fitted, opened):
+    with distance_and_input(model, source, fit, own, job, since) as (fitted, opened):
         write_table(fitted.top(opened.data, n, progress=job.progress), target, overwrite=job.overwrite)
 
 
@@ -117,7 +121,7 @@ def match(
     if at is None and target is None:
         raise BadParameter("Name the target with --at, such as --at y=33,x=50, or with --target.")
     location = job.result_output(output, source, model, target)
-    with _distance_and_input(model, source, fit, own, job) as (fitted, opened), ExitStack() as stack:
+    with distance_and_input(model, source, fit, own, job) as (fitted, opened), ExitStack() as stack:
         holder = opened if target is None else stack.enter_context(job.reading(target))
         job.write(as_dataset(fitted.match(opened.data, holder.data.isel(at)), "match"), location, opened)
 
@@ -128,7 +132,7 @@ def projection(
     source: Source, model: ModelPath, fit: Fit, own: ProjectionFit, job: Job, rotate: Rotate = False
 ) -> None:
     """Fit and save a projection."""
-    _save_model(_fit_rotated if rotate else daskdim.fit_projection, source, model, fit, own, job)
+    _save_model(fit_rotated if rotate else daskdim.fit_projection, source, model, fit, own, job)
 
 
 @fit_app.command()
@@ -184,6 +188,8 @@ def apply(
             result = getattr(fitted, name)(opened.data, **({"signed": True} if signed else {}))
             job.write(as_dataset(result, name), target, opened)
         return
+    if names_a_format(target := Location.of(output, job.storage_options)) and not target.is_store():
+        raise ValueError(f"--follow appends to a zarr store, not to {target.ending}. End the name in .zarr.")
     options = {"wait": 0 if following.finished else math.inf, "progress": job.progress, **given(following)}
     with job.cluster():
         done = daskdim.follow(
@@ -218,58 +224,21 @@ def info(
     _print(json.dumps(facts, indent=2, default=str) if as_json else text)
 
 
-def _write_results(verb: Callable[..., Any], source: str, output: str, fit: Fit, own: Any, job: Job) -> None:
-    target = job.result_output(output, source)
-    with _fit_arguments(source, fit, own, job) as (arguments, opened):
+def _write_results(
+    verb: Callable[..., Any], source: str, output: str, fit: Fit, own: Any, job: Job, since: str | None = None
+) -> None:
+    target = job.result_output(output, source, since)
+    with fit_arguments(source, fit, own, job, since) as (arguments, opened):
         job.write(as_dataset(verb(**arguments), verb.__name__), target, opened)
 
 
 def _save_model(function: Callable[..., Any], source: str, path: str, fit: Fit, own: Any, job: Job) -> None:
     job.check_model_output(path, source)
-    with _fit_arguments(source, fit, own, job) as (arguments, _):
+    with fit_arguments(source, fit, own, job) as (arguments, _):
         model = function(**arguments)
         model._say_what_was_left_out()
         model.save(path, job.storage_options)
     _print(repr(model))
-
-
-@contextmanager
-def _fit_arguments(source: str, fit: Fit, own: Any, job: Job) -> Iterator[tuple[dict[str, Any], Input]]:
-    """Gives the arguments of a fit and its open input. If all goes well, says which variables it used."""
-    with job.reading(source, dates=fit.decode_times is not False) as opened, job.cluster():
-        arguments = fit.arguments(opened.data) | given(own) | {"progress": job.progress}
-        yield arguments, opened
-    samples, used, _ = select(*(arguments[key] for key in ("data", "dims", "feature_dims", "variables")))
-    say(f"used {', '.join(map(str, used))}, with samples along {', '.join(map(str, samples))}")
-
-
-@contextmanager
-def _distance_and_input(
-    model: str | None, source: str, fit: Fit, own: DistanceFit, job: Job
-) -> Iterator[tuple[Any, Input]]:
-    """The saved distance if there is one, and otherwise one that is fitted to the input."""
-    if model is None:
-        with _fit_arguments(source, fit, own, job) as (arguments, opened):
-            fitted = daskdim.fit_distance(**arguments)
-            fitted._say_what_was_left_out()
-            yield fitted, opened
-        return
-    if options := given(fit) | given(own):
-        raise BadParameter(f"--{next(iter(options)).replace('_', '-')} is an option of a fit, and --model has its own.")
-    if not isinstance(fitted := daskdim.load(model, job.storage_options), daskdim.Distance):
-        raise ValueError(f"--model takes a Distance, not a {type(fitted).__name__}. Make one with `fit distance`.")
-    with job.reading(source) as opened, job.cluster():
-        yield fitted, opened
-
-
-def _fit_rotated(**arguments: Any) -> Any:
-    return daskdim.fit_projection(**arguments).rotated()
-
-
-def _project_rotated(data: xr.Dataset, **arguments: Any) -> Any:
-    model = _fit_rotated(data=data, **arguments)
-    model._say_what_was_left_out()
-    return model.transform(data)
 
 
 def _print(text: str) -> None:

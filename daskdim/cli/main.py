@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import signal
 import sys
@@ -12,6 +13,7 @@ from typing import Any, NoReturn
 
 from daskdim.cli.commands import app
 from daskdim.cli.job import say
+from daskdim.cli.options import Fit
 from daskdim.io.messages import printable, without_secrets
 
 # Libraries' advice to programmers, on which the user of a command cannot act.
@@ -42,6 +44,10 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 
 def _describe(error: Any) -> str:
     if hasattr(error, "format_message"):  # a mistake in the arguments
-        return f"{error.format_message()} (See --help.)"
+        text = error.format_message()
+        return f"{text} (See --help.{' Quote a glob, or the shell expands it.' if 'extra argument' in text else ''})"
     explained = isinstance(error, ValueError | TypeError | OSError | RuntimeError | ImportError) and str(error)
-    return explained or f"{type(error).__name__}: {error}"
+    text = explained or f"{type(error).__name__}: {error}"
+    for field in dataclasses.fields(Fit):  # the library's messages name its own arguments
+        text = text.replace(f"`{field.name}`", f"--{field.name.replace('_', '-')}")
+    return text

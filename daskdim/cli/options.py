@@ -83,7 +83,7 @@ class Fit:
         names = {key: chosen[key] for key in ("sample_weights", "feature_weights") if key in chosen}
         if unknown := [name for name in names.values() if name not in data.variables]:
             raise ValueError(f"The input has no variable {unknown[0]!r} of weights. It has {tuple(data.variables)}.")
-        weights = {key: data[name] for key, name in names.items()}
+        weights: dict[str, Any] = {key: data[name] for key, name in names.items()}
         data = data.drop_vars([name for name in names.values() if name in data.data_vars])
         if self.by in data.data_vars:  # such as a map of regions, which is then not a feature
             data = data.set_coords(self.by)

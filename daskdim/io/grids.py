@@ -64,7 +64,7 @@ def georeference(result: xr.Dataset, grid: Grid) -> dict[str, Any]:
     y, x = (result[dim] for dim in grid)
     if crs is None and cf.is_latitude(y.name, y.variable) and cf.is_longitude(x.name, x.variable):
         crs = "EPSG:4326"
-    width, height = _step(x, stored and stored.a), _step(y, stored and stored.e)
+    width, height = _step(x, stored.a if stored else None), _step(y, stored.e if stored else None)
     left, top = float(x[0]) - width / 2, float(y[0]) - height / 2
     if stored and "crs_wkt" not in mapping.attrs and (width, height) == (stored.a, stored.e):
         cells = np.array([(left - stored.c) / width, (top - stored.f) / height])

@@ -6,7 +6,7 @@ import glob
 import os
 import re
 import tempfile
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
@@ -70,16 +70,15 @@ def _open(file: Location, stack: ExitStack, engine: str | None, *, alone: bool) 
     if file.is_netcdf and engine is None:
         return open_netcdf(file, chunks="auto", **options)
     path, engines = _on_disk(file, stack), xr.backends.list_engines()
-    # GDAL reads many formats that rioxarray does not claim, such as ENVI's .bsq and .dat.
-    engine = engine or next((name for name, backend in engines.items() if backend.guess_can_open(path)), "rasterio")
+    # Each reads more names than it claims, such as .grb1, and ENVI's .bsq and .dat.
+    unclaimed = "cfgrib" if file.ending.startswith((".grib", ".grb")) else "rasterio"
+    engine = engine or next((name for name, backend in engines.items() if backend.guess_can_open(path)), unclaimed)
     if engine not in engines:
-        raise ImportError(f"No installed backend opens {file}. {_BACKENDS}")
+        raise ImportError(f"No installed backend opens {file}: {engine!r} is not among them. {_BACKENDS}")
     if engine == "cfgrib":
         options["indexpath"] = ""  # or it would leave a pickle beside the input, and trust one that it finds
     if engine != "rasterio":
         return xr.open_dataset(path, engine=engine, chunks="auto", **options)
-    if file.ending.startswith(".gr"):  # GDAL would read GRIB as bands without names or times
-        raise ImportError(f"No installed backend opens {file} with its variables. {_BACKENDS}")
     # Without a lock, each thread opens the file, which many files would do beyond the system's limit.
     return _in_raster_chunks(xr.open_dataset(path, engine=engine, lock=not alone, **options))
 
@@ -111,7 +110,7 @@ def _in_raster_chunks(data: xr.Dataset) -> xr.Dataset:
 def _combined(parts: list[xr.Dataset], files: list[Location]) -> xr.Dataset:
     """Each file has its own packing and origin of time, so each is decoded before they are joined."""
     parts = [with_dates(decode_dataset(part)) for part in parts]
-    _require_same_meaning(parts, files)
+    require_same_meaning(parts, files)
     times = [part.coords.variables.get("time") for part in parts]
     if all(time is not None and time.ndim == 0 for time in times) and not times[0].equals(times[-1]):  # type: ignore[union-attr]
         parts = [part.expand_dims("time") for part in parts]
@@ -126,9 +125,9 @@ def _combined(parts: list[xr.Dataset], files: list[Location]) -> xr.Dataset:
         raise ValueError(f"The {len(files)} files from {files[0]} on do not make one grid: {error}") from error
 
 
-def _require_same_meaning(parts: list[xr.Dataset], files: list[Location]) -> None:
+def require_same_meaning(parts: list[xr.Dataset], files: Sequence[object]) -> None:
     """Joining keeps the first file's attributes, so the others' numbers would be read in its units and CRS."""
-    first: dict[Hashable, tuple[str, Location]] = {}
+    first: dict[Hashable, tuple[str, object]] = {}
     for part, file in zip(parts, files):
         bounds = {cf_attribute(variable, "bounds") for variable in part.coords.variables.values()}
         for name, variable in part.variables.items():

@@ -94,6 +94,8 @@ class Location:
             return self.store_object
         if self.is_local:
             return LocalStore(self.path, read_only=read_only)
+        if self.url.startswith(("filecache:", "blockcache:", "cached:")):
+            raise OSError(f"The cache in {self} fails when zarr reads keys in parallel. Use 'simplecache::' instead.")
         return FsspecStore.from_url(self.url, self.storage_options, read_only=read_only)
 
     def stored_format(self) -> Any:

@@ -7,23 +7,23 @@ import math
 import os
 import tempfile
 import warnings
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from dask.utils import get_scheduler_lock
+from dask.utils import SerializableLock, get_scheduler_lock
 
-from daskdim.blocks.execution import Runner
-from daskdim.io.grids import georeference, grid_dims
+from daskdim.blocks.execution import Runner, new_key
+from daskdim.io.grids import Grid, georeference, grid_dims
 from daskdim.io.locations import Location
 from daskdim.io.replacing import remove, replacing
 
 ENDINGS = (".tif", ".tiff")
 TILE = 256  # GDAL's default side of a tile
-CHUNK_BYTES = 1 << 24  # for results that are not in chunks yet; a few of these are in memory at a time
+CHUNK_SIDE = 8 * TILE  # for results that are not in chunks yet: 16 MB of float32
 MOST_BANDS = 65_535  # TIFF counts them in 16 bits
 _MARK = "DASKDIM"  # a metadata domain of its own, which files made from this one do not inherit
 _SIDECARS = (".aux.xml", ".ovr", ".msk")  # a GIS leaves statistics and overviews there, and prefers them to the file
@@ -90,7 +90,8 @@ def write_raster(result: xr.Dataset, location: Location, progress: bool | None, 
             "Write it as NetCDF or zarr."
         )
     names = _band_names(result, grid)
-    bands, nodata = _bands(result, grid)
+    is_local = all(array.chunks is None for array in result.values())
+    bands, nodata = _bands(result.assign({name: _lazy(array, grid) for name, array in result.items()}), grid)
     profile = {
         **{"driver": "GTiff", "tiled": True, "blockxsize": TILE, "blockysize": TILE, "bigtiff": "if_safer"},
         **{"count": len(names), "height": bands.shape[1], "width": bands.shape[2], "dtype": bands.dtype},
@@ -104,8 +105,9 @@ def write_raster(result: xr.Dataset, location: Location, progress: bool | None, 
             file.descriptions = names
             file.update_tags(ns=_MARK, result="yes")
         _require_written(path, tiles=False)
-        writing = da.store(bands, _Windows(path), lock=get_scheduler_lock(bands), compute=False)
-        Runner(local=False, progress=progress).compute("write", writing)
+        windows: Any = _Windows(path)
+        lock = SerializableLock() if is_local else get_scheduler_lock(bands)
+        Runner(local=is_local, progress=progress).compute("write", da.store(bands, windows, lock=lock, compute=False))
         _require_written(path, tiles=True)
 
 
@@ -150,7 +152,7 @@ def _local_file(location: Location) -> Iterator[str]:
         location.fs.put_file(f"{folder}/result.tif", location.path)
 
 
-def _band_names(result: xr.Dataset, grid: tuple[Hashable, Hashable]) -> list[str]:
+def _band_names(result: xr.Dataset, grid: Grid) -> list[str]:
     """Such as "score", or "projection[component=0]"."""
     count = sum(math.prod(array.sizes[dim] for dim in array.dims if dim not in grid) for array in result.values())
     if not 0 < count <= MOST_BANDS:
@@ -167,7 +169,7 @@ def _labels(coordinate: xr.DataArray) -> Any:
     return np.datetime_as_string(values, "auto") if values.dtype.kind == "M" else values
 
 
-def _bands(result: xr.Dataset, grid: tuple[Hashable, Hashable]) -> tuple[Any, float | None]:
+def _bands(result: xr.Dataset, grid: Grid) -> tuple[Any, float | None]:
     """One Dask array (band, row, column), and its nodata. A GeoTIFF has one type and one nodata for all bands."""
     import dask.array as da
 
@@ -179,10 +181,7 @@ def _bands(result: xr.Dataset, grid: tuple[Hashable, Hashable]) -> tuple[Any, fl
     if dtype.kind == "f" or len(fills) > 1:
         dtype, fills = np.result_type(dtype, np.float32), {np.nan}
         arrays = [_with_gaps(array, result, dtype) for array in arrays]
-    lazy = [
-        array.data if array.chunks else da.from_array(array.data, _chunks_of(array), name=False) for array in arrays
-    ]
-    layers = [array.astype(dtype).reshape(-1, *array.shape[-2:]) for array in lazy]
+    layers = [array.data.astype(dtype).reshape(-1, *array.shape[-2:]) for array in arrays]
     return da.concatenate(layers), fills.pop()
 
 
@@ -199,10 +198,11 @@ def _with_gaps(array: xr.DataArray, result: xr.Dataset, dtype: np.dtype[Any]) ->
     return array if fill is None else array.astype(dtype).where(array != fill)
 
 
-def _chunks_of(array: xr.DataArray) -> tuple[int, ...]:
-    side = math.isqrt(CHUNK_BYTES // array.dtype.itemsize)
-    layers = max(1, CHUNK_BYTES // max(1, array.dtype.itemsize * math.prod(array.shape[-2:])))
-    return (*(1,) * (array.ndim - 3), layers, side, side)[-array.ndim :]
+def _lazy(array: xr.DataArray, grid: Grid) -> xr.Variable:
+    if array.chunks is not None:
+        return array.variable
+    chunks = {dim: CHUNK_SIDE if dim in grid else 1 for dim in array.dims}
+    return array.variable.chunk(chunks, name=new_key("raster"))  # a name spares Dask from hashing the values
 
 
 def _whole_tiles(chunks: tuple[tuple[int, ...], ...], *tile: int) -> dict[int, int]:
