@@ -170,7 +170,7 @@ def test_flags_alone_and_chunks_of_nothing_are_written():
 
 def test_workers_write_one_raster_between_them(rng):
     result = xr.DataArray(rng.random((2, 600, 600), "float32"), dims=("component", *PIXELS))
-    with Client(processes=False, host="127.0.0.1", dashboard_address=None, n_workers=2, threads_per_worker=1):
+    with Client(processes=False, protocol="tcp", host="127.0.0.1", dashboard_address="127.0.0.1:0", n_workers=2):
         result.chunk(component=1, y=200, x=300).dim.to_raster("out.tif")
     np.testing.assert_array_equal(read("out.tif")[0], result)
 
