@@ -239,7 +239,7 @@ def test_a_hole_is_scored_as_it_is_filled(tmp_path, zarr_format, method):
     feed = Feed(tmp_path, zarr_format=zarr_format, method=method)
     failed_append(feed, 6)
     whole = feed.data
-    for region in ({"time": slice(5, 6)}, {"x": slice(0, 2)}, {"time": slice(3, 9)}):
+    for region in ({"time": slice(5, 6)}, {"x": slice(0, 2)}, {"x": slice(2, 3)}, {"x": slice(3, 4)}):
         feed.write(**region)
         feed.data = xr.load_dataset(feed.source, engine="zarr")
         assert feed.follow() == Followed(new=0, total=12, waiting=0)

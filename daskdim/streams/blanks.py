@@ -85,6 +85,10 @@ class Batch:
             doubts += [Doubt(int(steps[at]), name, not awaited[at]) for at in np.flatnonzero(awaited | false_data)[:1]]
         return min(doubts, key=lambda doubt: (doubt.step, doubt.lasting), default=None)
 
+    def has_fill_values(self) -> bool:
+        found = [is_fill(self.values(name), self.source.fill(name)).any() for name in self.source.features]
+        return any(dask.compute(*found)) or bool(self.blank_counts().any())
+
     def blank_counts(self) -> Array:
         """For each step, how many parts of the features are blank, and one more if its label is."""
         counts = np.sum([self.blank[name].sum(axis=1) for name in self.source.features], axis=0)
@@ -132,10 +136,17 @@ class Holes:
             holes = self._lowered(usual, batch)
         return replace(holes, runs=holes.runs[:-1] + joined([*holes.runs[-1:], *holes._in(batch)], batch.source))
 
-    def seen_in(self, batch: Batch) -> Holes:
-        """With the steps of one run as they are now."""
+    def seen_in(self, batch: Batch, stamp: str | None) -> Holes:
+        """With the steps of one run as they are now.
+
+        A part that is half filled is no longer blank. Where a `stamp` will show the next change, the run stays
+        as long as it has any fill value.
+        """
+        runs = joined(self._in(batch), batch.source)
+        if stamp is not None and batch.has_fill_values():
+            runs = (Hole(batch.start, batch.stop, int(self.excess(batch).sum()), stamp),)
         others = [run for run in self.runs if run.start != batch.start]
-        return replace(self, runs=tuple(sorted([*others, *joined(self._in(batch), batch.source)])))
+        return replace(self, runs=tuple(sorted([*others, *runs])))
 
     def stamped(self, stamps: dict[int, str | None]) -> Holes:
         """`stamps` are by the runs' starts."""

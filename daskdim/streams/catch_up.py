@@ -51,10 +51,8 @@ class Follower:
 
     def why_waiting(self) -> str | None:
         """The reason that the last steps have no results, where it may be the user's to mend."""
-        held, ready = (
-            f"{self.waiting:,} steps of {self._request.source}, from step {self.done:,}, wait",
-            self._request.ready,
-        )
+        ready = self._request.ready
+        held = f"{self.waiting:,} steps of {self._request.source}, from step {self.done:,}, wait"
         if self._doubt is not None:
             return (
                 f"{held} for the next append: {self._doubt.variable!r} holds fill values there, "
@@ -116,8 +114,8 @@ class Follower:
             began, stamp = time.monotonic(), source.stamp(run.start, run.stop)
             if stamp is None or stamp != run.stamp:
                 batch = Batch.read(source, run.start, run.stop)
-                if holes.excess(batch).sum() != run.excess:
-                    self._score_again(batch)
+                if (stamp and run.stamp) or holes.excess(batch).sum() != run.excess:
+                    self._score_again(batch, stamp)
                     yield 0
                     continue
                 stamps[run.start] = stamp
@@ -128,13 +126,12 @@ class Follower:
             self._output.remember(**Holes.of(self._output.record).stamped(stamps).facts())
         self._next_revisit = time.monotonic() + wasted / REVISIT_SHARE
 
-    def _score_again(self, batch: Batch) -> None:
+    def _score_again(self, batch: Batch, stamp: str | None) -> None:
         start, results = self._affected_by(batch)
         if self._baseline is not None:
-            results = with_earlier_answers(
-                results, self._output.read(list(results.data_vars), batch.start, batch.stop), self._dim
-            )
-        self._output.write(start, results, **Holes.of(self._output.record).seen_in(batch).facts())
+            stored = self._output.read(list(results.data_vars), batch.start, batch.stop)
+            results = with_earlier_answers(results, stored, self._dim)
+        self._output.write(start, results, **Holes.of(self._output.record).seen_in(batch, stamp).facts())
 
     def _affected_by(self, batch: Batch) -> tuple[int, xr.Dataset]:
         """The first of the steps whose results depend on the batch, and those results, as on all steps so far."""

@@ -69,7 +69,7 @@ class Snapshot:
 
     @property
     def step_bytes(self) -> int:
-        return sum(self._step_bytes(name) for name in self.arrays)
+        return max(1, sum(self._step_bytes(name) for name in self.arrays))
 
     def fill(self, name: Hashable) -> Any:
         """The value that an unwritten chunk of this variable reads as."""
