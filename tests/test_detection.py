@@ -279,3 +279,17 @@ def test_a_new_detector_needs_one_line_of_registration(rng, monkeypatch, tmp_pat
     found = daskdim.load(tmp_path / "model.nc").outliers(table(values))
     assert_allclose(found.score, np.abs((values - values.mean(axis=0)) / values.std(axis=0)).max(axis=1))
     assert 0.05 < found.outlier.mean() < 0.15
+
+
+@pytest.mark.parametrize("options", [{}, {"metric": "mahalanobis"}, {"background": {"sample": 41}}], ids=str)
+@pytest.mark.parametrize("gaps_in_fit", [0, 2])
+def test_samples_with_gaps_are_flagged_at_about_the_asked_rate(rng, options, gaps_in_fit):
+    def gappy(count, gaps):
+        values = plant(rng, count)
+        return table(np.where(np.argsort(rng.random(values.shape)) < gaps, np.nan, values))
+
+    model = gappy(6000, gaps_in_fit).dim.fit_distance("sample", contamination=0.05, **options)
+    for gaps in (0, 1, 3, 6):
+        fresh = gappy(4000, gaps)
+        assert 0.03 < model.flag(fresh).mean() < 0.08
+    assert_allclose(model.contributions(fresh).sum("feature"), model.score(fresh))

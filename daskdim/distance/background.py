@@ -9,10 +9,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from daskdim.core.rows import Array, Sized, State
+from daskdim.core.rows import Array, Sized, State, complete_rows
 from daskdim.core.standardiser import Standardiser
 from daskdim.core.windows import ring_sums
 
@@ -20,6 +22,7 @@ LOOKOUT_AXES = 16  # principal axes that say how unusual a neighbour is; six gav
 USUAL = 0.75  # neighbours beyond this quantile weigh less in a centre, so that a target does not hide its like
 LONGEST = 1e4  # so do those with this many times the mean squared length, in whichever direction
 LEAST_WEIGHT = 1e-10  # a neighbour 300 times further out than the usual ones is wild, and is no part of a centre
+LEAST_PRESENT = 1e-3  # of a ring's weight must have a feature, or float32's rounding would show in its mean
 CAP = 0.97  # a neighbour adds at most this quantile of the scores to a spread
 FLOOR = 0.02  # of the median score is added to each spread, or rounding would be flagged where all is flat
 
@@ -27,8 +30,35 @@ Window = tuple[slice, ...]
 
 
 @dataclass(frozen=True, eq=False)
+class Patch:
+    """Standardised `rows` (*grid, features), NaN where unusable, and which of their values fill `gaps`, if any do.
+
+    The grid starts at `origin`, and its `core` is what is no halo.
+    """
+
+    rows: Array
+    gaps: Array | None
+    origin: tuple[int, ...]
+    core: Window
+
+    @staticmethod
+    def of(features: Standardiser, raw: Array, origin: tuple[int, ...], core: Window, precision: DTypeLike) -> Patch:
+        table, gaps = raw.reshape(-1, raw.shape[-1]), None
+        usable, rows = features.encode(table, precision)
+        if not isinstance(usable, slice):
+            known, rows = rows, np.full((len(table), rows.shape[1]), np.nan, rows.dtype)
+            rows[usable] = known
+        if not complete_rows(table)[usable].all():
+            gaps = ~np.isfinite(table).compress(features.columns, axis=1) & ~np.isnan(rows[:, :1])
+        shape = (*raw.shape[:-1], rows.shape[1])
+        return Patch(
+            rows.reshape(shape), gaps.reshape(shape) if gaps is not None and gaps.any() else None, origin, core
+        )
+
+
+@dataclass(frozen=True, eq=False)
 class Residuals:
-    """Samples less their rings' means, as `values` (*grid, features), with NaN for unusable ones.
+    """Samples less their rings' means, as `values` (*grid, features), with NaN for gaps and unusable ones.
 
     A sample's ring holds `sizes` others, and its `pull` is about its share in their centres.
     The grid starts at `origin`.
@@ -74,22 +104,30 @@ class Background(Sized):
     def calibrated(self, standardiser: Standardiser, scores: Array, uncentred: Array) -> Background:
         """From the `scores` (rows, k) of sampled residuals, and those of rows that were left `uncentred`."""
         typical, caps = np.quantile(scores, [0.5, CAP], axis=0)
-        typical = np.where(typical > 1e-6 * scores.mean(axis=0), typical, scores.mean(axis=0))
+        typical = np.where(typical > 1e-6 * caps, typical, caps)  # where most of the scene is flat
+        typical = np.where(typical > 1e-6 * np.quantile(scores, 0.999, axis=0), typical, scores.mean(axis=0))
         lone = np.maximum(np.median(uncentred, axis=0), typical) if len(uncentred) else typical
         return replace(self, standardiser=standardiser, typical=typical, caps=np.maximum(caps, typical), lone=lone)
 
-    def residuals(
-        self, rows: Array, origin: tuple[int, ...], core: Window, reach: Sequence[int], *, is_large: bool = False
-    ) -> Residuals:
-        """Those among the standardised `rows` (*grid, features) that the spreads in their `core` need."""
-        weights, guard = self._weights(rows.reshape(-1, rows.shape[-1])).reshape(rows.shape[:-1]), _guard(reach)
-        near = tuple(slice(max(0, span.start - half), span.stop + half) for span, half in zip(core, reach))
+    def residuals(self, patch: Patch, reach: Sequence[int], *, is_large: bool = False) -> Residuals:
+        """Those that the spreads in the patch's core need. A gap in one feature stays a gap."""
+        rows, guard, origin = patch.rows, _guard(reach), patch.origin
+        weights = self._weights(rows.reshape(-1, rows.shape[-1])).reshape(rows.shape[:-1])
+        near = tuple(slice(max(0, span.start - half), span.stop + half) for span, half in zip(patch.core, reach))
+        less_means = partial(plain_residuals, origin=origin)
         if is_large and reach and not any(reach[:-2]):
             from daskdim.distance.compiled import running_residuals
 
-            values, totals = running_residuals(rows, weights, reach, guard, near, LEAST_WEIGHT / 2)
-        else:
-            values, totals = plain_residuals(rows, weights, reach, guard, near, origin)
+            less_means = partial(running_residuals, least=LEAST_WEIGHT / 2)
+        values, totals = less_means(rows if patch.gaps is None else rows * ~patch.gaps, weights, reach, guard, near)
+        if patch.gaps is not None:
+            # An estimate from the whole archive can be far from its neighbours, so each feature has its own mean.
+            present = (~patch.gaps).astype(rows.dtype)
+            shares = np.where(
+                totals[..., None] > 0, present[near] - less_means(present, weights, reach, guard, near)[0], 1
+            )
+            means = (rows[near] * present[near] - values) / shares
+            values = np.where(patch.gaps[near] | (shares < LEAST_PRESENT), np.nan, rows[near] - means)
         known = ~np.isnan(rows[..., 0])
         sizes = np.where(totals > 0, ring_sums(known.astype(rows.dtype), reach, guard, origin)[near], 0)
         pull = np.minimum(1, weights[near] / np.where(totals > 0, totals, 1))

@@ -1,14 +1,16 @@
-"""A quadratic distance in terms of the features: each one's share in a score, and the angle between two rows."""
+"""A quadratic distance in terms of the features: their shares in a score, their gaps, and the angle between rows."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from daskdim.core.rows import Array, Sized
-from daskdim.core.standardiser import with_residual
+from daskdim.core.imputers import CovarianceImputer
+from daskdim.core.rows import Array, Sized, complete_rows, tiles
+from daskdim.core.standardiser import RowMap, Standardiser, with_residual
+from daskdim.distance.detector import Detector
 from daskdim.distance.quadratic import Quadratic
 from daskdim.distance.watch import Watch
 
@@ -60,24 +62,71 @@ class FeatureForm(Sized):
         return along @ self.axes.T + self.rest[chosen, None] * scaled
 
     @cached_property
+    def diagonals(self) -> Array:
+        """(k, p)"""
+        return np.transpose(self.axes**2 @ (self.weights - self.rest) + self.rest)
+
+    @cached_property
     def _inverse_diagonals(self) -> Array:
-        diagonals = np.transpose(self.axes**2 @ (self.weights - self.rest) + self.rest)
-        scored = diagonals > 1e-20 * diagonals.max(axis=1, keepdims=True)  # Mahalanobis ignores a constant feature
-        return np.divide(1, diagonals, out=np.zeros(diagonals.shape), where=scored)
+        scored = self.diagonals > 1e-20 * self.diagonals.max(axis=1, keepdims=True)  # Mahalanobis ignores a constant
+        return np.divide(1, self.diagonals, out=np.zeros(self.diagonals.shape), where=scored)
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer(Sized):
+    """A `detector` of the coordinates that a `standardiser` gives, and what is done with its scores.
+
+    A `watch` takes the highest of several. If it `allows_for_gaps`, the scores of rows with estimates are raised.
+    """
+
+    standardiser: Standardiser
+    detector: Detector
+    watch: Watch | None
+    allows_for_gaps: bool
+
+    def __call__(self, coordinates: Array, gaps: Array | None = None) -> Array:
+        scores = self.with_allowance(self.detector(coordinates), gaps)
+        return scores if self.watch is None else self.watch.highest(scores)
+
+    def with_allowance(self, scores: Array, gaps: Array | None) -> Array:
+        """An estimate lacks its feature's own noise, so a row with `gaps` (rows, features) scores too low.
+
+        Under the Mahalanobis distance each gap takes one degree of freedom. The root of a chi-squared variable has
+        about the same spread for any number of those, so the roots are shifted by what their mean has lost.
+        """
+        if gaps is None or not self.allows_for_gaps:
+            return scores
+        lost, whole = self._losses
+        shifts = np.sqrt(whole) - np.sqrt(np.maximum(whole - gaps @ lost, 0))
+        raised = np.square(np.sqrt(scores) + shifts.reshape(scores.shape))
+        return np.where(shifts.reshape(scores.shape) > 0, raised, scores).astype(scores.dtype)
+
+    @cached_property
+    def form(self) -> FeatureForm:
+        assert isinstance(self.detector, Quadratic)
+        return FeatureForm.of(self.detector, self.standardiser.basis)
+
+    @cached_property
+    def _losses(self) -> tuple[Array, Array]:
+        """What a gap in each feature takes from the mean scores (features, k), and those means for new rows."""
+        imputer, scale = self.standardiser.imputer, self.standardiser.scale
+        assert imputer is not None and isinstance(self.detector, Quadratic)
+        noise = imputer.unexplained if isinstance(imputer, CovarianceImputer) else imputer.scale**-2
+        lost = np.transpose(self.form.diagonals * noise * scale**2)
+        return lost, np.maximum(self.detector.mean_scores, lost.sum(axis=0))
 
 
 @dataclass(frozen=True, eq=False)
 class Contributions(Sized):
-    """Splits scores among all features, of which the `form` acts on those marked in `columns`."""
+    """Splits the `scorer`'s scores among all features, of which it uses those marked in `columns`."""
 
-    form: FeatureForm
-    watch: Watch | None
+    scorer: Scorer
     columns: Array
     signed: bool
 
-    def __call__(self, scaled: Array) -> Array:
-        scores = self.form.scores(scaled)
-        levels = scores.T if self.watch is None else self.watch.comparable(scores)
+    def __call__(self, scaled: Array, gaps: Array | None = None) -> Array:
+        scores, watch = self.scorer.with_allowance(self.scorer.form.scores(scaled), gaps), self.scorer.watch
+        levels = scores.T if watch is None else watch.comparable(scores)
         return self._split(scaled, levels.argmax(axis=0), levels.max(axis=0))
 
     def from_evidence(self, table: Array) -> Array:
@@ -86,8 +135,25 @@ class Contributions(Sized):
 
     def _split(self, scaled: Array, chosen: Array, scores: Array) -> Array:
         shares = np.full((len(scaled), len(self.columns)), np.nan)
-        shares[:, self.columns] = self.form.shares(scaled, chosen) * np.nan_to_num(scores)[:, None]
+        shares[:, self.columns] = self.scorer.form.shares(scaled, chosen) * np.nan_to_num(scores)[:, None]
         return shares if self.signed else np.abs(shares, out=shares)
+
+
+@dataclass(frozen=True, eq=False)
+class GapAwareMap(RowMap):
+    """A map whose function is also told which of the kept features are `gaps`, where there are any."""
+
+    def __call__(self, values: Array) -> Array:
+        if complete_rows(values).all():
+            return super().__call__(values)
+        out = np.full((len(values), *self.shape), self.missing, self.dtype)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for tile in tiles(*values.shape, elements=self.tile_elements, least=self._fewest_rows):
+                usable, coordinates = self.standardiser.encode(values[tile], self.precision)
+                gaps = ~np.isfinite(values[tile])[usable].compress(self.standardiser.columns, axis=1)
+                if len(coordinates):
+                    out[tile][usable] = partial(self.function, gaps=gaps if gaps.any() else None)(coordinates)
+        return out
 
 
 def _in_unit_range(rows: Array) -> Array:

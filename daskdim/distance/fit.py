@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +14,8 @@ from daskdim.blocks.execution import Runner, on_one_core
 from daskdim.core import arguments
 from daskdim.core.axis_weights import Order
 from daskdim.distance import thresholds
-from daskdim.distance.detector import DistanceOptions
-from daskdim.distance.metrics import MetricName, detector_for, fit_detector
+from daskdim.distance.detector import Detector, DistanceOptions, Facts
+from daskdim.distance.metrics import MetricName, detector_for, fit_detector, scorer_of
 from daskdim.distance.model import Distance
 from daskdim.distance.quadratic import Quadratic
 from daskdim.distance.surroundings import Patches
@@ -129,14 +131,26 @@ def outliers(
     `contamination` is the share of these samples to flag. Samples that tie all get the same flag.
     The other arguments are those of `fit_distance`.
     """
-    chosen = dict(locals())
-    share = arguments.between("contamination", contamination, 0, 1)
-    model = _fit(chosen, for_new_rows=False)
+    model, scores = _fit_and_score(locals())
     model._say_what_was_left_out()
-    scores = model._scores(model._samples(data), watching=True)
-    values, scores.data = thresholds.kept(scores.data, progress)
-    tail = thresholds.tail_of(values, model._samples(data).source, share, progress)
-    return model._with_tail(tail, share, "given rows")._flagged(scores)
+    return model._flagged(scores)
+
+
+def fit_for_own_rows(data: Data, dims: Names | None = None, **options: Any) -> Distance:
+    """The model behind `outliers`, from the same arguments: its threshold flags that share of these very samples."""
+    chosen = inspect.signature(outliers).bind(data, dims, **options)
+    chosen.apply_defaults()
+    return _fit_and_score(chosen.arguments)[0]
+
+
+def _fit_and_score(chosen: Mapping[str, Any]) -> tuple[Distance, xr.DataArray]:
+    share = arguments.between("contamination", chosen["contamination"], 0, 1)
+    model = _fit(chosen, for_new_rows=False)
+    samples = model._samples(chosen["data"])
+    scores = model._scores(samples, for_flags=True)
+    values, scores.data = thresholds.kept(scores.data, chosen["progress"])
+    tail = thresholds.tail_of(values, samples.source, share, chosen["progress"])
+    return model._with_tail(tail, share, "given rows"), scores
 
 
 def _fit(chosen: Mapping[str, Any], *, for_new_rows: bool) -> Distance:
@@ -144,57 +158,95 @@ def _fit(chosen: Mapping[str, Any], *, for_new_rows: bool) -> Distance:
     given = FitInput.of(chosen["data"], chosen["dims"], chosen)
     names = ("metric", "order", "delta", "n_simplices", "n_neighbors", "max_reference")
     options = DistanceOptions(*(chosen[name] for name in names))
-    detector_for(options)
-    options, window = options.checked(), Window.of("background", chosen["background"], given.samples)
-    share = chosen["contamination"]
+    detector_for(options)  # an unknown name is the first thing to report
+    window, share = Window.of("background", chosen["background"], given.samples), chosen["contamination"]
     share = None if share is None else arguments.between("contamination", share, 0, 1)
-    trim, detects = given.trim, share is not None or window is not None
+    job = _Job(given, options.checked(), share, for_new_rows, detects=share is not None or window is not None)
+    survey = given.survey(by_share=False, sample_size=job.sample_size)
+    return job.plain(survey) if window is None else job.with_background(survey, window)
 
-    sample_size = _rows_needed(given, options)
-    if detects or trim not in ("auto", 0):
-        sample_size = max(sample_size, trimming.rows_to_sample(given.source.n_features))
-    archive = survey = given.survey(by_share=False, sample_size=sample_size)
-    if window is not None:
-        patches = Patches.of(archive, window.reach(given.samples))
-        survey = patches.survey(sample_size)
-    fitted = on_one_core(_trimmed, survey, options, trim, detects)
-    scorer, facts = fit_detector(options, fitted)
-    if share is not None:
-        thresholds.require_sound_threshold(options, facts, fitted, for_new_rows)
 
-    order, watch = thresholds.like_order(facts, fitted.spectrum), None
-    if detects and options.is_automatic and isinstance(scorer, Quadratic):
-        watch = Watch.around(scorer, order, fitted.n_rows)
-    several = scorer if watch is None else watch.quadratic
-    if window is not None:
-        background, ratios = patches.calibrated(fitted.model_standardiser(), several)
-        report = facts | archive.report | {"background": window.widths, "baseline_rows": fitted.n_rows}
-        watch = watch and watch.calibrated(ratios)
-        model = Distance(given.layout, archive.features, report, options, scorer, None, None, watch, window, background)
-        if share is None or not for_new_rows:
+@dataclass(frozen=True, eq=False)
+class _Job:
+    """A checked request for a distance. One that `detects` may trim its baseline, and watch several orders."""
+
+    given: FitInput
+    options: DistanceOptions
+    share: float | None
+    for_new_rows: bool
+    detects: bool
+
+    @property
+    def sample_size(self) -> int:
+        trims = self.detects or self.given.trim not in ("auto", 0)
+        return max(
+            _rows_needed(self.given, self.options), trims * trimming.rows_to_sample(self.given.source.n_features)
+        )
+
+    def plain(self, survey: Survey) -> Distance:
+        """Each sample is scored on its own."""
+        fitted, detector, facts, watch = self._baseline(survey)
+        standardiser = fitted.model_standardiser()
+        # Detection's own trimming belongs to its threshold. An update has none, and so goes on from all rows.
+        moments = (survey if self.given.trim == "auto" else fitted).moments if isinstance(detector, Quadratic) else None
+        scaling = None if moments is None else self.given.options.scaling.take(standardiser.columns)
+        model = Distance(
+            self.given.layout, standardiser, facts | fitted.report, self.options, detector, scaling, moments
+        )
+        if self.share is None:
             return model
-        thresholds.require_enough_rows(share, archive.n_rows)
-        scores = model._scores(model._samples(chosen["data"]), watching=True).data
-        tail = thresholds.tail_of(scores, given.source, share, given.options.progress)
-        return model._with_tail(tail, share, "fitted rows")
-
-    standardiser = fitted.model_standardiser()
-    if share is not None:
         survey = thresholds.as_seen_by(fitted, survey, standardiser)
-        as_new = thresholds.NewRowScores(survey, fitted, several, np.array([order]) if watch is None else watch.orders)
-    if watch is not None and for_new_rows:
-        watch = watch.calibrated(as_new(survey.sample))
-    elif watch is not None:
-        watch = watch.calibrated(as_new.as_they_are(survey.sample.values), fitted.n_rows)
-    # Detection's own trimming belongs to its threshold. An update has none, and so goes on from all rows.
-    moments = (survey if trim == "auto" else fitted).moments if isinstance(scorer, Quadratic) else None
-    scaling = None if moments is None else given.options.scaling.take(fitted.features.columns)
-    model = Distance(given.layout, standardiser, facts | fitted.report, options, scorer, scaling, moments, watch)
-    if share is None or not for_new_rows:
-        return model
-    thresholds.require_enough_rows(share, survey.n_rows)
-    tail, origin = thresholds.tail_for_new_rows(survey, fitted, options, as_new, watch, share)
-    return model._with_tail(tail, share, origin)
+        orders = np.array([thresholds.like_order(facts, fitted.spectrum)]) if watch is None else watch.orders
+        as_new = thresholds.NewRowScores(survey, fitted, detector if watch is None else watch.quadratic, orders)
+        if not self.for_new_rows:
+            return replace(
+                model, _watch=watch and watch.calibrated(as_new.as_they_are(survey.sample.values), fitted.n_rows)
+            )
+        thresholds.require_enough_rows(self.share, survey.n_rows)
+        watch = watch and watch.calibrated(as_new(survey.sample))
+        tail, origin = thresholds.tail_for_new_rows(survey, fitted, self.options, as_new, watch, self.share)
+        return replace(model, _watch=watch)._with_tail(tail, self.share, origin)
+
+    def with_background(self, archive: Survey, window: Window) -> Distance:
+        """The detector is fitted to the residuals in some patches of the archive."""
+        patches = Patches.of(archive, window.reach(self.given.samples))
+        survey = patches.survey(self.sample_size)
+        fitted, detector, facts, watch = self._baseline(survey)
+        several = scorer_of(fitted.model_standardiser(), detector if watch is None else watch.quadratic)
+        background, ratios = patches.calibrated(survey, several)
+        report = facts | archive.report | {"background": window.widths, "baseline_rows": fitted.n_rows}
+        if self.given.trim not in ("auto", 0):
+            report["rows_trimmed"] += round(archive.n_rows * (1 - fitted.n_rows / survey.n_rows))
+        model = Distance(self.given.layout, patches.features, report, self.options, detector, None, None)
+        model = replace(model, _watch=watch and watch.calibrated(ratios), _window=window, _background=background)
+        if self.share is None or not self.for_new_rows:
+            return model
+        # A ratio of two scores needs no correction: the fit lowers both alike.
+        thresholds.require_enough_rows(self.share, archive.n_rows)
+        scores = model._scores(replace(self.given.samples, source=archive.source), for_flags=True).data
+        tail = thresholds.tail_of(scores, self.given.source, self.share, self.given.options.progress)
+        return model._with_tail(tail, self.share, "fitted rows")
+
+    def _baseline(self, survey: Survey) -> tuple[Survey, Detector, Facts, Watch | None]:
+        """The survey of the rows that are not trimmed, the detector fitted to them, and the orders to watch."""
+        options, is_automatic = self.options, self.detects and self.options.is_automatic
+        fitted = survey
+        if self.given.trim == "auto":
+            fitted = on_one_core(trimming.trimmed_for_detection, survey, options.name) if is_automatic else survey
+        elif self.given.trim:
+            own_metric = (options.name, options.order) if detector_for(options) is Quadratic else ()
+            fitted = trimming.trimmed(survey, self.given.trim, *own_metric)
+        detector, facts = fit_detector(options, fitted)
+        if self.share is not None:
+            thresholds.require_sound_threshold(options, facts, fitted, self.for_new_rows)
+        if not (is_automatic and isinstance(detector, Quadratic)):
+            return fitted, detector, facts, None
+        return (
+            fitted,
+            detector,
+            facts,
+            Watch.around(detector, thresholds.like_order(facts, fitted.spectrum), fitted.n_rows),
+        )
 
 
 def _rows_needed(given: FitInput, options: DistanceOptions) -> int:
@@ -212,12 +264,3 @@ def _rows_needed(given: FitInput, options: DistanceOptions) -> int:
             "Project the data first, with a small n_components, or coarsen it.",
         )
     return detector_for(options).plan(options, n_rows, directions, require_memory)
-
-
-def _trimmed(survey: Survey, options: DistanceOptions, trim: Any, detects: bool) -> Survey:
-    """The survey of the rows that make the baseline."""
-    if trim == "auto":
-        return trimming.trimmed_for_detection(survey, options.name) if detects and options.is_automatic else survey
-    if detector_for(options) is Quadratic:
-        return trimming.trimmed(survey, trim, options.name, options.order) if trim else survey
-    return trimming.trimmed(survey, trim) if trim else survey

@@ -10,6 +10,7 @@ from daskdim.blocks.execution import in_threads
 from daskdim.blocks.source import Source
 from daskdim.core.standardiser import RowMap, Standardiser
 from daskdim.distance.detector import Baseline, Detector, DistanceOptions, Facts
+from daskdim.distance.features import GapAwareMap, Scorer
 from daskdim.distance.neighbour_scores import NeighbourScore
 from daskdim.distance.quadratic import Quadratic
 from daskdim.distance.simplices import Simplices
@@ -44,18 +45,27 @@ def fit_detector(options: DistanceOptions, survey: Survey) -> tuple[Detector, Fa
     return detector.fit(options, Baseline(survey.spectrum, sample, survey.options.seed, in_threads, require_memory))
 
 
-def scoring(standardiser: Standardiser, scorer: Detector | Watch, source: Source | None = None) -> RowMap:
+def scorer_of(
+    standardiser: Standardiser, detector: Detector, watch: Watch | None = None, *, for_flags: bool = True
+) -> Scorer:
+    """Scores `for_flags` allow for estimated gaps. Others are just those of the filled rows."""
+    allows = for_flags and standardiser.imputer is not None and isinstance(detector, Quadratic)
+    return Scorer(standardiser, detector if watch is None else watch.quadratic, watch, allows)
+
+
+def scoring(scorer: Scorer, source: Source | None = None) -> RowMap:
     """Scores the raw rows of `source`, in their type. Without a source, in float64."""
+    standardiser, detector = scorer.standardiser, scorer.detector
     dtype: Any = float if source is None else source.dtype
     is_large = source is not None and source.n_samples * source.n_features >= FLOAT32_ELEMENTS
     # A residual is a small difference of large lengths.
-    precision = scorer.precision(np.dtype(dtype)) if is_large and not standardiser.residual else np.dtype(float)
-    return RowMap(
+    precision = detector.precision(np.dtype(dtype)) if is_large and not standardiser.residual else np.dtype(float)
+    return (GapAwareMap if scorer.allows_for_gaps else RowMap)(
         standardiser,
         scorer,
         dtype,
         precision,
-        shape=scorer.weights.shape[1:] if isinstance(scorer, Quadratic) else (),
-        tile_elements=scorer.tile_elements,
-        is_costly=not isinstance(scorer, Quadratic | Watch),
+        shape=detector.weights.shape[1:] if isinstance(detector, Quadratic) and scorer.watch is None else (),
+        tile_elements=detector.tile_elements,
+        is_costly=not isinstance(detector, Quadratic),
     )

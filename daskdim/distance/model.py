@@ -22,8 +22,8 @@ from daskdim.core.standardiser import RowMap, Standardiser
 from daskdim.distance import top
 from daskdim.distance.background import Background
 from daskdim.distance.detector import Detector, DistanceOptions
-from daskdim.distance.features import Contributions, FeatureForm
-from daskdim.distance.metrics import detector_for, scoring
+from daskdim.distance.features import Contributions, FeatureForm, GapAwareMap, Scorer
+from daskdim.distance.metrics import detector_for, scorer_of, scoring
 from daskdim.distance.quadratic import Quadratic
 from daskdim.distance.surroundings import apply_background
 from daskdim.distance.tail import Tail
@@ -82,11 +82,12 @@ class Distance(Model):
     @property
     def scale(self) -> Data:
         """What each centred feature is divided by: its standard deviation, over the root of its weight."""
-        return self._per_feature(1 / self._centring.scale)
+        inner = 1 if self._background is None else self._reduction.spread(self._reduction.scale)
+        return self._per_feature(1 / (self._standardiser.scale * inner))
 
     def score(self, data: Data) -> xr.DataArray:
         """Each sample's score, or NaN where it has no answer. Lazy on Dask input."""
-        return self._scores(self._samples(data), watching=self.threshold is not None)
+        return self._scores(self._samples(data))
 
     def flag(self, data: Data) -> xr.DataArray:
         """Whether each sample's score is above the threshold. Lazy on Dask input."""
@@ -125,7 +126,7 @@ class Distance(Model):
         n, samples = arguments.count("n", n), self._samples(data)
         source, is_quadratic = samples.source, isinstance(self._scorer, Quadratic)
         if self._background is None:
-            score: Any = scoring(self._standardiser, self._active, source)
+            score: Any = scoring(self._scoring(), source)
             shares = self._explained(samples, True)[1] if is_quadratic else None
         elif source.is_local and source.n_samples * source.n_features > BLOCK_ELEMENTS:
             return self.top(data.chunk("auto"), n, progress=progress)  # or every sample's residual would be held
@@ -213,7 +214,7 @@ class Distance(Model):
             watch = Watch.around(main, like_order(self._report, main.spectrum), self._report["rows_used"])
             scores = order_scores_of_a_sample(samples.source, self._standardiser, watch, progress)
             model = replace(self, _watch=watch.calibrated(scores) if len(scores) else None)
-        tail = tail_of(model._scores(samples, watching=True).data, samples.source, share, progress)
+        tail = tail_of(model._scores(samples, for_flags=True).data, samples.source, share, progress)
         return model._with_tail(tail, share, "given rows")
 
     def with_order(self, order: Order = "auto", metric: QuadraticMetric | None = None) -> Distance:
@@ -250,10 +251,6 @@ class Distance(Model):
         return {} if self._window is None else {dim: 2 * half for dim, half in self._window.reaches.items()}
 
     @property
-    def _active(self) -> Detector | Watch:
-        return self._scorer if self._watch is None or self.threshold is None else self._watch
-
-    @property
     def _reduction(self) -> Standardiser:
         """The last step to the scorer's coordinates."""
         return self._standardiser if self._background is None else self._background.standardiser
@@ -263,16 +260,27 @@ class Distance(Model):
         """From raw rows to the features that `matrix` acts on."""
         if self._background is None:
             return self._standardiser.reduced(None)
-        return replace(self._standardiser, scale=self._standardiser.scale * self._background.standardiser.scale)
+        outer, inner = self._standardiser, self._background.standardiser
+        if inner.columns.all():
+            return replace(outer, scale=outer.scale * inner.scale)
+        columns = outer.spread(inner.columns.astype(float)) == 1
+        return Standardiser(columns, outer.mean[inner.columns], outer.scale[inner.columns] * inner.scale)
 
-    def _scores(self, samples: Samples, *, watching: bool) -> xr.DataArray:
-        scorer = self._watch if watching and self._watch is not None else self._scorer
-        if self._window is None or self._background is None:
-            return samples.map("score", scoring(self._standardiser, scorer, samples.source))
+    def _scoring(self, for_flags: bool = False) -> Scorer:
+        """Without a threshold, and unless one is about to be set, that of the paper."""
+        for_flags = for_flags or self.threshold is not None
+        watch = self._watch if for_flags else None
+        return scorer_of(self._reduction, self._scorer, watch, for_flags=for_flags or self._background is not None)
+
+    def _scores(self, samples: Samples, *, for_flags: bool = False) -> xr.DataArray:
+        if self._background is None:
+            return samples.map("score", scoring(self._scoring(for_flags), samples.source))
+        return samples.label("score", self._locally(samples, self._scoring(for_flags), explains=False))
+
+    def _locally(self, samples: Samples, scorer: Scorer, *, explains: bool) -> Any:
+        assert self._window is not None and self._background is not None
         reach = self._window.reach(samples)
-        return samples.label(
-            "score", apply_background(samples.source, self._standardiser, self._background, scorer, reach)
-        )
+        return apply_background(samples.source, self._standardiser, self._background, scorer, reach, explains)
 
     def _flagged(self, score: xr.DataArray) -> xr.Dataset:
         if "outlier" in score.dims:
@@ -283,20 +291,18 @@ class Distance(Model):
 
     def _evidence(self, samples: Samples) -> Source:
         """With a background: each sample's standardised residual, the order that gave its score, and the score."""
-        assert self._window is not None and self._background is not None
-        parts = (self._standardiser, self._background, self._active, self._window.reach(samples))
-        return replace(samples.source, arrays=(apply_background(samples.source, *parts, explains=True),))
+        return replace(samples.source, arrays=(self._locally(samples, self._scoring(), explains=True),))
 
     def _explained(self, samples: Samples, signed: bool) -> tuple[Source, RowMap]:
         """Rows for the samples, and the map from such rows to their contributions."""
-        watch = self._active if isinstance(self._active, Watch) else None
-        form = FeatureForm.of(self._quadratic("") if watch is None else watch.quadratic, self._reduction.basis)
-        shares = Contributions(form, watch, self._standardiser.columns, signed)
-        mapping = partial(RowMap, dtype=samples.source.dtype, shape=self._standardiser.columns.shape)
+        centring, dtype = self._centring, samples.source.dtype
+        shares = Contributions(self._scoring(), centring.columns, signed)
         if self._background is None:
-            return samples.source, mapping(self._centring, shares)
+            return samples.source, GapAwareMap(centring, shares, dtype, shape=centring.columns.shape)
         source = self._evidence(samples)
-        return source, mapping(Standardiser.identity(source.n_features), shares.from_evidence)
+        return source, RowMap(
+            Standardiser.identity(source.n_features), shares.from_evidence, dtype, shape=centring.columns.shape
+        )
 
     def _targets(self, target: Data) -> Samples:
         try:

@@ -16,8 +16,9 @@ from daskdim.blocks.windows import WindowMap, apply_windows
 from daskdim.core.rows import Array, Rows, Sized
 from daskdim.core.spectrum import EPSILON, Scaling
 from daskdim.core.standardiser import RowMap, Standardiser
-from daskdim.distance.background import LOOKOUT_AXES, Background, Residuals, Window
-from daskdim.distance.detector import Detector, DistanceOptions
+from daskdim.distance.background import LOOKOUT_AXES, Background, Patch, Residuals, Window
+from daskdim.distance.detector import DistanceOptions
+from daskdim.distance.features import Scorer
 from daskdim.distance.metrics import scoring
 from daskdim.distance.quadratic import Quadratic
 from daskdim.distance.watch import Watch
@@ -32,9 +33,13 @@ SUM_ROUNDING = 1e-11  # of a feature's deviation: a smaller residual comes from 
 
 @dataclass(frozen=True, eq=False)
 class Patches:
-    """The `residuals` around some `windows` of a surveyed archive, and a few of its rows `uncentred`."""
+    """The `residuals` around some `windows` of a surveyed archive, and a few of its rows `uncentred`.
+
+    `features` standardises the archive's rows.
+    """
 
     archive: Survey
+    features: Standardiser
     reach: tuple[int, ...]
     background: Background
     windows: list[Window]
@@ -44,72 +49,64 @@ class Patches:
     @staticmethod
     def of(archive: Survey, reach: tuple[int, ...]) -> Patches:
         """Reads the chunks that the patches touch."""
-        source, main = archive.source, Quadratic.of(DistanceOptions("simplicial"), archive.spectrum)[0]
-        count = min(LOOKOUT_AXES, archive.spectrum.rank, len(main.weights) - (archive.route != "tall"))
-        root = main.spectrum.axes[:, :count] * np.sqrt(main.weights[:count])
-        seen = archive.standardiser.encode_rows(archive.sample, float).values @ root
-        lookout = archive.lift(root if archive.route == "tall" else root[:-1])
-        background = Background.of(lookout, np.vecdot(seen, seen), archive.spectrum.trace)
-        deviations = np.sqrt(archive.variances)
+        source, features, background = archive.source, archive.features, _weighting(archive)
+        if features.imputer is None and archive.options.estimates_gaps:  # a filled row only gives a weight
+            features = replace(features, fill=True)
         windows = _windows_at(archive.sample.positions, source, reach)
-        outers = [
-            tuple(
-                slice(max(0, s.start - 2 * h), min(n, s.stop + 2 * h)) for s, h, n in zip(window, reach, source.shape)
-            )
-            for window in windows
-        ]
+        outers = [_widened(window, reach, source.shape) for window in windows]
+        rounding = SUM_ROUNDING * np.sqrt(archive.variances)
 
-        def residuals(window: Window, outer: Window, patch: Array) -> Residuals:
+        def residuals(window: Window, outer: Window, raw: Array) -> tuple[Residuals, Array]:
             origin = tuple(span.start for span in outer)
             core = tuple(slice(span.start - first, span.stop - first) for span, first in zip(window, origin))
             with np.errstate(all="ignore"):
-                found = background.residuals(
-                    _standardised(archive.features, patch, float), origin, core, reach, is_large=_is_large(source)
-                )
-            found.values[np.abs(found.values) < SUM_ROUNDING * deviations] = 0
-            return found
+                patch = Patch.of(features, raw, origin, core, float)
+                found = background.residuals(patch, reach, is_large=_is_large(source))
+            found.values[np.abs(found.values) < rounding] = 0
+            rows = patch.rows.reshape(-1, len(rounding))
+            return found, rows[:: 1 + len(rows) * len(windows) // PATCH_ROWS[0]].copy()
 
-        patches = _read(archive, outers)
-        tables = [patch.reshape(-1, source.n_features) for patch in patches]
-        few = np.concatenate([table[:: 1 + len(table) * len(tables) // PATCH_ROWS[0]] for table in tables])
-        found = in_threads(residuals, windows, outers, patches)
-        return Patches(archive, reach, background, windows, found, archive.features.encode(few, float)[1])
+        found, few = zip(*in_threads(residuals, windows, outers, _read(archive, outers)))
+        return Patches(archive, features, reach, background, windows, list(found), np.concatenate(few))
 
     def survey(self, sample_size: int) -> Survey:
         """Of the residuals in the windows, as the rows to fit a detector to."""
-        source, options, parts = self.archive.source, self.archive.options, []
-        for window, found in zip(self.windows, self.residuals):
-            weights = None if source.weights is None else _weights_in(source, window)
-            values = found.values[found.local(window)].reshape(-1, found.values.shape[-1])
-            rows = Rows(values, source.numbering.positions(window), weights)
-            parts.append(rows.take((found.sizes[found.local(window)].ravel() > 0) & ~np.isnan(values[:, 0])))
-        rows = Rows.concatenate(parts)
-        if len(rows) == 0:
-            raise ValueError(
-                "No sample has another within its background. Widen the window, or choose other dimensions."
-            )
-        rows = rows.take(rows.ascending_order())
-        kept = options.scaling.take(self.archive.features.columns)
+        source, options = self.archive.source, self.archive.options
+        if not self._has_ring.any():
+            raise ValueError("No sample has another in its background. Widen the window, or choose other dimensions.")
+        values = self._in_windows([found.values for found in self.residuals])
+        weights = None if source.weights is None else np.concatenate([_weights_in(source, at) for at in self.windows])
+        order = np.flatnonzero(self._has_ring)
+        order = order[np.argsort(np.concatenate([source.numbering.positions(at) for at in self.windows])[order])]
+        rows = Rows(values, np.arange(len(values)), weights).take(order)
+        kept = options.scaling.take(self.features.columns)
         weights = kept.weights if kept.standardize else np.ones(len(kept.weights))  # or they would count twice
         scaling = Scaling(kept.standardize, weights, np.full(len(weights), EPSILON))
-        wanted = replace(options, scaling=scaling, missing="omit", progress=False, sample_size=sample_size)
+        wanted = replace(options, scaling=scaling, progress=False, sample_size=sample_size)
         return take_survey(Source.of(rows.values, rows.weights), wanted)
 
-    def calibrated(self, standardiser: Standardiser, scorer: Detector) -> tuple[Background, Array]:
-        """The background for a scorer of the residuals, and the ratios (rows, k) that it gives the windows."""
-        score = scoring(standardiser, scorer)
+    def calibrated(self, survey: Survey, scorer: Scorer) -> tuple[Background, Array]:
+        """The background for a scorer of the `survey`'s residuals, and the ratios (rows, k) in the windows."""
+        score, usual = scoring(scorer), self._has_ring
         scores = in_threads(lambda found: score(found.rows).reshape(*found.sizes.shape, -1), self.residuals)
-
-        def in_windows(arrays: Sequence[Array]) -> Array:
-            parts = zip(arrays, self.residuals, self.windows)
-            table = np.concatenate([each[found.local(at)].reshape(-1, each.shape[-1]) for each, found, at in parts])
-            return np.minimum(table[~np.isnan(table[:, 0])], np.finfo(np.float32).max)
-
+        usual = usual & ~np.isnan(self._in_windows(scores)[:, 0])
+        for is_tame in survey.source.numbering.keeps:
+            usual &= is_tame(self._in_windows([found.values for found in self.residuals]))
         uncentred = score(self.uncentred).reshape(-1, scores[0].shape[-1])
-        background = self.background.calibrated(standardiser, in_windows(scores), uncentred)
+        uncentred = uncentred[~np.isnan(uncentred[:, 0])]
+        background = self.background.calibrated(scorer.standardiser, self._in_windows(scores)[usual], uncentred)
         with np.errstate(all="ignore"):
             ratios = [background.ratios(found, each, self.reach) for found, each in zip(self.residuals, scores)]
-        return background, in_windows(ratios)
+        return background, self._in_windows(ratios)[usual]
+
+    @property
+    def _has_ring(self) -> Array:
+        return self._in_windows([found.sizes[..., None] for found in self.residuals])[:, 0] > 0
+
+    def _in_windows(self, arrays: Sequence[Array]) -> Array:
+        """One table from an array (*grid, k) for each of the residuals' grids."""
+        parts = zip(arrays, self.residuals, self.windows)
+        return np.concatenate([each[found.local(at)].reshape(-1, each.shape[-1]) for each, found, at in parts])
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,10 +122,10 @@ class LocalScores(Sized):
     is_large: bool
     explains: bool
 
-    def __call__(self, patch: Array, origin: tuple[int, ...], core: Window) -> Array:
+    def __call__(self, raw: Array, origin: tuple[int, ...], core: Window) -> Array:
         with np.errstate(all="ignore"):  # from wild values
-            rows = _standardised(self.features, patch, self.score.precision)
-            found = self.background.residuals(rows, origin, core, self.reach, is_large=self.is_large)
+            patch = Patch.of(self.features, raw, origin, core, self.score.precision)
+            found = self.background.residuals(patch, self.reach, is_large=self.is_large)
             core = found.local(tuple(slice(span.start + at, span.stop + at) for span, at in zip(core, origin)))
             scores = self.score(found.rows).reshape(*found.sizes.shape, -1)
             ratios = self.background.ratios(found, scores, self.reach)[core]
@@ -136,8 +133,8 @@ class LocalScores(Sized):
             levels = ratios.T if self.watch is None else self.watch.comparable(ratios)
             if not self.explains:
                 return levels.max(axis=0).reshape(grid).astype(self.dtype)
-            rows = self.background.standardiser.standardise(found.values[core].reshape(len(ratios), -1), ratios.dtype)
-            table = np.column_stack([rows, levels.argmax(axis=0).astype(rows.dtype), levels.max(axis=0)])
+            rows = Patch.of(self.score.standardiser.reduced(None), found.values[core], origin, core, ratios.dtype).rows
+            table = np.column_stack([rows.reshape(len(ratios), -1), levels.argmax(axis=0), levels.max(axis=0)])
             largest = np.finfo(self.dtype).max
             return np.clip(table, -largest, largest, out=table).reshape(*grid, -1)
 
@@ -146,36 +143,32 @@ def apply_background(
     source: Source,
     features: Standardiser,
     background: Background,
-    scorer: Detector | Watch,
+    scorer: Scorer,
     reach: tuple[int, ...],
-    *,
-    explains: bool = False,
+    explains: bool,
 ) -> Any:
     """The results of `LocalScores` on the source's grid."""
-    watch = scorer if isinstance(scorer, Watch) else None
-    score = scoring(background.standardiser, scorer if watch is None else watch.quadratic, source)
-    function = LocalScores(
-        features,
-        background,
-        replace(score, dtype=score.precision),
-        watch,
-        reach,
-        source.dtype,
-        _is_large(source),
-        explains,
-    )
+    score = scoring(replace(scorer, watch=None), source)
+    score = replace(score, dtype=score.precision)
+    function = LocalScores(features, background, score, scorer.watch, reach, source.dtype, _is_large(source), explains)
     shape = (len(background.standardiser.mean) + 2,) if explains else ()
     halo = tuple(2 * half for half in reach)
     return apply_windows("score", source, WindowMap(None, function, halo, source.dtype, shape))
 
 
-def _standardised(features: Standardiser, patch: Array, precision: Any) -> Array:
-    """A patch of raw rows as standardised features, with gaps filled, and NaN for unusable rows."""
-    usable, rows = features.encode(patch.reshape(-1, patch.shape[-1]), precision)
-    if not isinstance(usable, slice):
-        known, rows = rows, np.full((patch[..., 0].size, rows.shape[1]), np.nan, rows.dtype)
-        rows[usable] = known
-    return rows.reshape(*patch.shape[:-1], -1)
+def _weighting(archive: Survey) -> Background:
+    """A background that weighs neighbours by their simplicial distance along the archive's leading axes."""
+    main, is_reduced = Quadratic.of(DistanceOptions("simplicial"), archive.spectrum)[0], archive.route != "tall"
+    count = min(LOOKOUT_AXES, archive.spectrum.rank, len(main.weights) - is_reduced)
+    root = main.spectrum.axes[:, :count] * np.sqrt(main.weights[:count])
+    seen = archive.standardiser.encode_rows(archive.sample, float).values @ root
+    return Background.of(archive.lift(root[:-1] if is_reduced else root), np.vecdot(seen, seen), archive.spectrum.trace)
+
+
+def _widened(window: Window, reach: Sequence[int], shape: Sequence[int]) -> Window:
+    """With the two rings that its scores depend on."""
+    sides = zip(window, reach, shape)
+    return tuple(slice(max(0, span.start - 2 * half), min(size, span.stop + 2 * half)) for span, half, size in sides)
 
 
 def _is_large(source: Source) -> bool:

@@ -19,7 +19,7 @@ from daskdim.core.rows import Array, Rows, draw
 from daskdim.core.spectrum import NoVarianceError, Spectrum
 from daskdim.core.standardiser import RowMap, Standardiser
 from daskdim.distance.detector import Detector, DistanceOptions, Facts
-from daskdim.distance.metrics import fit_detector, scoring
+from daskdim.distance.metrics import fit_detector, scorer_of, scoring
 from daskdim.distance.quadratic import Quadratic
 from daskdim.distance.tail import Tail, tail_length
 from daskdim.distance.watch import Watch, several_orders
@@ -62,7 +62,7 @@ def kept(scores: Any, progress: bool | None) -> tuple[Any, Any]:
 
 def order_scores_of_a_sample(source: Source, standardiser: Standardiser, watch: Watch, progress: bool | None) -> Array:
     """The scores (rows, orders) of a uniform sample of the usable rows. It is one pass."""
-    score, merge = scoring(standardiser, watch.quadratic, source), partial(draw, size=SCALE_ROWS, seed=0)
+    score, merge = scoring(scorer_of(standardiser, watch.quadratic), source), partial(draw, size=SCALE_ROWS, seed=0)
     return Blocks.of([source], progress).reduce("orders", _drawn_scores, merge, score).values
 
 
@@ -131,7 +131,7 @@ class NewRowScores:
     """
 
     def __init__(self, survey: Survey, fitted: Survey, scorer: Detector, orders: Array) -> None:
-        self.as_they_are = scoring(survey.standardiser, scorer, survey.source)
+        self.as_they_are = scoring(scorer_of(survey.standardiser, scorer), survey.source)
         self._means = scorer.mean_scores if isinstance(scorer, Quadratic) else 1.0
         self._orders, self._share = orders, 1 / fitted.n_rows
         # Each further group's mean is drawn towards the fitted rows, and away from new ones.
@@ -232,7 +232,7 @@ def _refit(smaller: Survey, options: DistanceOptions, watch: Watch | None) -> Ro
     scorer, _ = fit_detector(options, smaller)
     if watch is not None and isinstance(scorer, Quadratic):
         scorer = several_orders(scorer, watch.orders)
-    return scoring(smaller.model_standardiser(), scorer)
+    return scoring(scorer_of(smaller.model_standardiser(), scorer))
 
 
 def _inflation(without_one: Array, without_two: Array) -> float:

@@ -7,11 +7,10 @@ The constants were chosen on the sets in docs/evidence-distances.md.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import ClassVar
 
 import numpy as np
 
-from daskdim.core.rows import TILE_ELEMENTS, Array, Sized, State
+from daskdim.core.rows import Array, Sized, State
 from daskdim.core.spectrum import Spectrum
 from daskdim.distance.detector import DistanceOptions
 from daskdim.distance.quadratic import Quadratic
@@ -36,8 +35,6 @@ class Watch(Sized):
     centres: Array
     units: Array
     slopes: Array
-
-    tile_elements: ClassVar[int] = TILE_ELEMENTS
 
     @staticmethod
     def around(main: Quadratic, order: int, n_rows: int) -> Watch:
@@ -68,9 +65,6 @@ class Watch(Sized):
         """The same orders and scales around a main score whose baseline has drifted."""
         return replace(self, quadratic=several_orders(main, self.orders))
 
-    def __call__(self, coordinates: Array) -> Array:
-        return self.highest(self.quadratic(coordinates))
-
     def highest(self, scores: Array) -> Array:
         """From the scores at each order (rows, orders)."""
         return self.comparable(scores).max(axis=0)
@@ -91,9 +85,6 @@ class Watch(Sized):
         np.square(np.maximum(levels, 0, out=levels), out=levels)
         levels[0] = scores[:, 0]
         return levels
-
-    def precision(self, dtype: np.dtype) -> np.dtype:
-        return self.quadratic.precision(dtype)
 
     def state(self) -> State:
         """Without the spectrum, which the main score stores."""
