@@ -201,5 +201,5 @@ def test_a_gap_raises_no_alarm_where_the_whole_archive_would_estimate_it_badly(r
     drifting = series(rng) + rng.standard_normal((3000, 5)).cumsum(axis=0) / 5
     model = drifting.dim.fit_distance("time", background=21, contamination=0.02)
     drifting[1500, 1] += 15
-    flags = model.flag(drifting.where((rng.random(drifting.shape) > 0.1) | (drifting.gauge == 1)))
+    flags = model.flag(drifting.where((rng.random(drifting.shape) > 0.1) | (np.arange(5) == 1)))
     assert flags[1500] and 0.01 < flags.mean() < 0.035

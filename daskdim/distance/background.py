@@ -14,11 +14,12 @@ from functools import partial
 import numpy as np
 from numpy.typing import DTypeLike
 
+from daskdim.core.imputers import CovarianceImputer
 from daskdim.core.rows import Array, Sized, State, complete_rows
 from daskdim.core.standardiser import Standardiser
 from daskdim.core.windows import ring_sums
 
-LOOKOUT_AXES = 16  # principal axes that say how unusual a neighbour is; six gave the same maps as all
+LOOKOUT_AXES = 8  # principal axes that say how unusual a neighbour is; six gave the same maps as all
 USUAL = 0.75  # neighbours beyond this quantile weigh less in a centre, so that a target does not hide its like
 LONGEST = 1e4  # so do those with this many times the mean squared length, in whichever direction
 LEAST_WEIGHT = 1e-10  # a neighbour 300 times further out than the usual ones is wild, and is no part of a centre
@@ -40,6 +41,7 @@ class Patch:
     gaps: Array | None
     origin: tuple[int, ...]
     core: Window
+    features: Standardiser
 
     @staticmethod
     def of(features: Standardiser, raw: Array, origin: tuple[int, ...], core: Window, precision: DTypeLike) -> Patch:
@@ -52,8 +54,26 @@ class Patch:
             gaps = ~np.isfinite(table).compress(features.columns, axis=1) & ~np.isnan(rows[:, :1])
         shape = (*raw.shape[:-1], rows.shape[1])
         return Patch(
-            rows.reshape(shape), gaps.reshape(shape) if gaps is not None and gaps.any() else None, origin, core
+            rows.reshape(shape),
+            gaps.reshape(shape) if gaps is not None and gaps.any() else None,
+            origin,
+            core,
+            features,
         )
+
+    def near(self, reach: Sequence[int]) -> Window:
+        """The core, and the ring around it."""
+        return tuple(slice(max(0, span.start - half), span.stop + half) for span, half in zip(self.core, reach))
+
+    def surprises(self) -> Array:
+        """Each value less the estimate that a gap in its place would get."""
+        imputer = self.features.imputer
+        if not isinstance(imputer, CovarianceImputer):  # a gap then counts as the mean, which is 0
+            return self.rows
+        units = np.sqrt(imputer.covariance.diagonal()) * self.features.scale
+        units = np.where(units > 0, units, 1)
+        regressions = imputer._precision / imputer._precision.diagonal() * units / units[:, None]
+        return self.rows @ regressions.astype(self.rows.dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,21 +133,22 @@ class Background(Sized):
         """Those that the spreads in the patch's core need. A gap in one feature stays a gap."""
         rows, guard, origin = patch.rows, _guard(reach), patch.origin
         weights = self._weights(rows.reshape(-1, rows.shape[-1])).reshape(rows.shape[:-1])
-        near = tuple(slice(max(0, span.start - half), span.stop + half) for span, half in zip(patch.core, reach))
+        near = patch.near(reach)
         less_means = partial(plain_residuals, origin=origin)
         if is_large and reach and not any(reach[:-2]):
             from daskdim.distance.compiled import running_residuals
 
             less_means = partial(running_residuals, least=LEAST_WEIGHT / 2)
-        values, totals = less_means(rows if patch.gaps is None else rows * ~patch.gaps, weights, reach, guard, near)
+        values, totals = less_means(rows, weights, reach, guard, near)
         if patch.gaps is not None:
-            # An estimate from the whole archive can be far from its neighbours, so each feature has its own mean.
+            # An estimate from the whole archive misses what is local. The neighbours that have the feature show that.
             present = (~patch.gaps).astype(rows.dtype)
-            shares = np.where(
-                totals[..., None] > 0, present[near] - less_means(present, weights, reach, guard, near)[0], 1
+            shares, surprises = (
+                each[near] - less_means(each, weights, reach, guard, near)[0]
+                for each in (present, patch.surprises() * present)
             )
-            means = (rows[near] * present[near] - values) / shares
-            values = np.where(patch.gaps[near] | (shares < LEAST_PRESENT), np.nan, rows[near] - means)
+            values -= np.where(shares > LEAST_PRESENT, surprises * (1 - shares) / shares, 0)
+            values[patch.gaps[near]] = np.nan
         known = ~np.isnan(rows[..., 0])
         sizes = np.where(totals > 0, ring_sums(known.astype(rows.dtype), reach, guard, origin)[near], 0)
         pull = np.minimum(1, weights[near] / np.where(totals > 0, totals, 1))
@@ -143,14 +164,19 @@ class Background(Sized):
     def ratios(self, residuals: Residuals, scores: Array, reach: Sequence[int]) -> Array:
         """The `scores` (*grid, k) of the residuals, each over the spread in its ring."""
         count, guard = scores.shape[-1], _guard(reach)
-        typical, caps, lone = (each[:count].astype(scores.dtype) for each in (self.typical, self.caps, self.lone))
-        known, sizes = ~np.isnan(scores[..., :1]), residuals.sizes[..., None]
+        # Repeated along the last axis of the grid, these let NumPy's inner loops run over whole lines.
+        typical, caps = (
+            np.resize(each[:count], scores.shape[-2:]).astype(scores.dtype) for each in (self.typical, self.caps)
+        )
+        known, sizes = ~np.isnan(scores[..., 0]), residuals.sizes[..., None]
         # The second term is the error that a neighbour puts into a centre, or a spike would flag its whole ring.
-        errors = np.minimum(scores, np.finfo(scores.dtype).max) * (residuals.pull[..., None] ** 2 * sizes)
-        levels = np.where(known, np.minimum(scores, caps) + errors, 0)
+        levels = np.fmin(scores, np.finfo(scores.dtype).max)
+        levels *= residuals.pull[..., None] ** 2 * sizes
+        levels += np.minimum(scores, caps)
+        levels[~known] = 0
         # One typical neighbour more steadies the spread of a short ring.
         spreads = (ring_sums(levels, reach, guard, residuals.origin) + typical) / (sizes + 1) + FLOOR * typical
-        spreads[residuals.sizes == 0] = lone
+        spreads[residuals.sizes == 0] = self.lone[:count]
         return scores / np.minimum(spreads, np.finfo(scores.dtype).max ** 0.5)
 
     def state(self) -> State:
@@ -160,7 +186,8 @@ class Background(Sized):
 
     @staticmethod
     def from_state(state: State) -> Background:
-        return Background(**state | {"standardiser": Standardiser.from_state(state["standardiser"])})
+        parts: State = state | {"standardiser": Standardiser.from_state(state["standardiser"])}
+        return Background(**parts)
 
 
 def plain_residuals(

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
-from daskdim.core.imputers import CovarianceImputer
-from daskdim.core.rows import Array, Sized, complete_rows, tiles
-from daskdim.core.standardiser import RowMap, Standardiser, with_residual
+from daskdim.core.rows import Array, Sized
+from daskdim.core.standardiser import Standardiser, with_residual
 from daskdim.distance.detector import Detector
 from daskdim.distance.quadratic import Quadratic
 from daskdim.distance.watch import Watch
@@ -111,8 +110,7 @@ class Scorer(Sized):
         """What a gap in each feature takes from the mean scores (features, k), and those means for new rows."""
         imputer, scale = self.standardiser.imputer, self.standardiser.scale
         assert imputer is not None and isinstance(self.detector, Quadratic)
-        noise = imputer.unexplained if isinstance(imputer, CovarianceImputer) else imputer.scale**-2
-        lost = np.transpose(self.form.diagonals * noise * scale**2)
+        lost = np.transpose(self.form.diagonals * imputer.unexplained * scale**2)
         return lost, np.maximum(self.detector.mean_scores, lost.sum(axis=0))
 
 
@@ -137,23 +135,6 @@ class Contributions(Sized):
         shares = np.full((len(scaled), len(self.columns)), np.nan)
         shares[:, self.columns] = self.scorer.form.shares(scaled, chosen) * np.nan_to_num(scores)[:, None]
         return shares if self.signed else np.abs(shares, out=shares)
-
-
-@dataclass(frozen=True, eq=False)
-class GapAwareMap(RowMap):
-    """A map whose function is also told which of the kept features are `gaps`, where there are any."""
-
-    def __call__(self, values: Array) -> Array:
-        if complete_rows(values).all():
-            return super().__call__(values)
-        out = np.full((len(values), *self.shape), self.missing, self.dtype)
-        with np.errstate(over="ignore", invalid="ignore"):
-            for tile in tiles(*values.shape, elements=self.tile_elements, least=self._fewest_rows):
-                usable, coordinates = self.standardiser.encode(values[tile], self.precision)
-                gaps = ~np.isfinite(values[tile])[usable].compress(self.standardiser.columns, axis=1)
-                if len(coordinates):
-                    out[tile][usable] = partial(self.function, gaps=gaps if gaps.any() else None)(coordinates)
-        return out
 
 
 def _in_unit_range(rows: Array) -> Array:

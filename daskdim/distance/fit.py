@@ -214,7 +214,7 @@ class _Job:
         fitted, detector, facts, watch = self._baseline(survey)
         several = scorer_of(fitted.model_standardiser(), detector if watch is None else watch.quadratic)
         background, ratios = patches.calibrated(survey, several)
-        report = facts | archive.report | {"background": window.widths, "baseline_rows": fitted.n_rows}
+        report: Facts = facts | archive.report | {"background": window.widths, "baseline_rows": fitted.n_rows}
         if self.given.trim not in ("auto", 0):
             report["rows_trimmed"] += round(archive.n_rows * (1 - fitted.n_rows / survey.n_rows))
         model = Distance(self.given.layout, patches.features, report, self.options, detector, None, None)

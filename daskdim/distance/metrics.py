@@ -10,7 +10,7 @@ from daskdim.blocks.execution import in_threads
 from daskdim.blocks.source import Source
 from daskdim.core.standardiser import RowMap, Standardiser
 from daskdim.distance.detector import Baseline, Detector, DistanceOptions, Facts
-from daskdim.distance.features import GapAwareMap, Scorer
+from daskdim.distance.features import Scorer
 from daskdim.distance.neighbour_scores import NeighbourScore
 from daskdim.distance.quadratic import Quadratic
 from daskdim.distance.simplices import Simplices
@@ -60,7 +60,7 @@ def scoring(scorer: Scorer, source: Source | None = None) -> RowMap:
     is_large = source is not None and source.n_samples * source.n_features >= FLOAT32_ELEMENTS
     # A residual is a small difference of large lengths.
     precision = detector.precision(np.dtype(dtype)) if is_large and not standardiser.residual else np.dtype(float)
-    return (GapAwareMap if scorer.allows_for_gaps else RowMap)(
+    return RowMap(
         standardiser,
         scorer,
         dtype,
@@ -68,4 +68,5 @@ def scoring(scorer: Scorer, source: Source | None = None) -> RowMap:
         shape=detector.weights.shape[1:] if isinstance(detector, Quadratic) and scorer.watch is None else (),
         tile_elements=detector.tile_elements,
         is_costly=not isinstance(detector, Quadratic),
+        with_gaps=scorer if scorer.allows_for_gaps else None,
     )

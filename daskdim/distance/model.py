@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -22,7 +21,8 @@ from daskdim.core.standardiser import RowMap, Standardiser
 from daskdim.distance import top
 from daskdim.distance.background import Background
 from daskdim.distance.detector import Detector, DistanceOptions
-from daskdim.distance.features import Contributions, FeatureForm, GapAwareMap, Scorer
+from daskdim.distance.features import Contributions, FeatureForm, Scorer
+from daskdim.distance.match import cosines
 from daskdim.distance.metrics import detector_for, scorer_of, scoring
 from daskdim.distance.quadratic import Quadratic
 from daskdim.distance.surroundings import apply_background
@@ -149,26 +149,12 @@ class Distance(Model):
             target: A value for each feature. Its other dimensions, if any, are added to the result.
         """
         form = FeatureForm.of(self._quadratic("match"), self._reduction.basis)
-        samples, targets = self._samples(data), self._targets(target)
-        if clash := [dim for dim in targets.dims if dim in samples.dims]:
-            raise ValueError(
-                f"The target and the data both have the dimension {clash[0]!r}. Average the target over it, "
-                f"or rename it for one result each: target.rename({clash[0]}='target')."
-            )
-        shape, centring = targets.source.shape, self._centring
-        values = replace(targets.source, arrays=tuple(np.asarray(array[()]) for array in targets.source.arrays))
-        values = values.read(tuple(slice(0, size) for size in shape))
-        if lacking := self._layout.feature_names()[centring.columns & ~np.isfinite(values).all(axis=0)].tolist():
-            raise ValueError(
-                f"The target lacks {len(lacking):,} of the model's features, such as {lacking[0]}. "
-                "Fill them in, or fit the model on the features that the target has."
-            )
-        cosines = partial(form.cosines, centring.standardise(values, float), shape)
-        row_map = RowMap(centring, cosines, samples.source.dtype, shape=shape)
-        found = samples.map("match", row_map, {str(dim): np.arange(size) for dim, size in zip(targets.dims, shape)})
-        labels = targets.coords().to_dataset()
-        others = [name for name, coord in labels.variables.items() if not coord.dims or name in samples.data.coords]
-        return found.drop_vars(list(targets.dims)).assign_coords(labels.drop_vars(others).coords)
+        try:
+            targets = self._samples(target)
+        except (TypeError, ValueError) as error:
+            fix = "The target needs every feature of the model, with the data's labels, as data.isel(...) has."
+            raise (TypeError if isinstance(error, TypeError) else ValueError)(f"{fix} {error}") from error
+        return cosines(self._samples(data), targets, self._centring, form, self._layout)
 
     def update(
         self,
@@ -298,23 +284,16 @@ class Distance(Model):
         centring, dtype = self._centring, samples.source.dtype
         shares = Contributions(self._scoring(), centring.columns, signed)
         if self._background is None:
-            return samples.source, GapAwareMap(centring, shares, dtype, shape=centring.columns.shape)
+            return samples.source, RowMap(centring, shares, dtype, shape=centring.columns.shape, with_gaps=shares)
         source = self._evidence(samples)
         return source, RowMap(
             Standardiser.identity(source.n_features), shares.from_evidence, dtype, shape=centring.columns.shape
         )
 
-    def _targets(self, target: Data) -> Samples:
-        try:
-            return self._samples(target)
-        except (TypeError, ValueError) as error:
-            fix = "The target needs every feature of the model, with the data's labels, as data.isel(...) has."
-            raise type(error)(f"{fix} {error}") from error
-
     def _with_tail(self, tail: Tail, share: float, origin: str) -> Distance:
         report = self._report | {"contamination": share, "threshold_from": origin}
         if self._watch is not None:
-            report["orders_watched"] = sorted([report["order"], *self._watch.orders[1:].tolist()])
+            report["orders_watched"] = sorted([self._report["order"], *self._watch.orders[1:].tolist()])
         threshold = tail.threshold(share, new_rows=origin != "given rows")
         return replace(self, _report=report, threshold=threshold, _median_score=tail.median)
 

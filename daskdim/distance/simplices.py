@@ -120,7 +120,7 @@ class Simplices(Sized):
         spectrum, sample = baseline.spectrum, baseline.sample
         quadratic, facts = Quadratic.of(options, spectrum)
         order, rank = facts["order"], spectrum.rank
-        Simplices.plan(replace(options, order=order), *sample.values.shape, baseline.require_memory)
+        Simplices.plan(replace(options, order=order), len(sample), sample.values.shape[1], baseline.require_memory)
         steps = spectrum.axes[:, :rank] / np.sqrt(quadratic.weights[:rank])
         model = Simplices.of(sample, order, options.delta, options.n_simplices, baseline.seed, steps)
         kept = {key: facts[key] for key in ("metric", "order", "delta", "rank")}

@@ -50,8 +50,8 @@ class Patches:
     def of(archive: Survey, reach: tuple[int, ...]) -> Patches:
         """Reads the chunks that the patches touch."""
         source, features, background = archive.source, archive.features, _weighting(archive)
-        if features.imputer is None and archive.options.estimates_gaps:  # a filled row only gives a weight
-            features = replace(features, fill=True)
+        if archive.route != "tall" and archive.options.estimates_gaps:  # the rings and the residuals estimate them
+            features = replace(features, imputer=None, fill=True)
         windows = _windows_at(archive.sample.positions, source, reach)
         outers = [_widened(window, reach, source.shape) for window in windows]
         rounding = SUM_ROUNDING * np.sqrt(archive.variances)
@@ -63,6 +63,9 @@ class Patches:
                 patch = Patch.of(features, raw, origin, core, float)
                 found = background.residuals(patch, reach, is_large=_is_large(source))
             found.values[np.abs(found.values) < rounding] = 0
+            for is_tame in source.numbering.keeps:  # a wild row is no part of the fit
+                tame = is_tame(raw.reshape(-1, raw.shape[-1])).reshape(raw.shape[:-1])
+                found.sizes[~tame[patch.near(reach)]] = 0
             rows = patch.rows.reshape(-1, len(rounding))
             return found, rows[:: 1 + len(rows) * len(windows) // PATCH_ROWS[0]].copy()
 

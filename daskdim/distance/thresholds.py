@@ -132,8 +132,9 @@ class NewRowScores:
 
     def __init__(self, survey: Survey, fitted: Survey, scorer: Detector, orders: Array) -> None:
         self.as_they_are = scoring(scorer_of(survey.standardiser, scorer), survey.source)
-        self._means = scorer.mean_scores if isinstance(scorer, Quadratic) else 1.0
-        self._orders, self._share = orders, 1 / fitted.n_rows
+        self._means: Any = scorer.mean_scores if isinstance(scorer, Quadratic) else 1.0
+        self._orders: Any = orders
+        self._share = 1 / fitted.n_rows
         # Each further group's mean is drawn towards the fitted rows, and away from new ones.
         self._for_groups = (fitted.n_rows + fitted.n_groups - 1) / max(1, fitted.n_rows - fitted.n_groups + 1)
         self._positions = fitted.sample.positions if len(fitted.sample) == fitted.n_rows else None
@@ -212,8 +213,9 @@ def _rows_to_fold(survey: Survey, fitted: Survey) -> tuple[Source, Array, Array]
     if survey.moments is not None:
         rows = survey.sample.take(survey.sample.ascending_order())
         is_fitted = np.isin(rows.positions, fitted.sample.positions)
-        groups = groups_of(survey.source)
-        return Source.of(rows.values, rows.weights, groups and groups(rows.positions)), np.arange(len(rows)), is_fitted
+        lookup = groups_of(survey.source)
+        groups = None if lookup is None else lookup(rows.positions)
+        return Source.of(rows.values, rows.weights, groups), np.arange(len(rows)), is_fitted
     source = replace(survey.source, numbering=replace(survey.source.numbering, keeps=()))  # the positions say it all
     positions, among = (
         np.sort(each.usable.reduce("positions", _positions, np.concatenate)) for each in (survey, fitted)
