@@ -31,16 +31,16 @@ def make_temperatures() -> xr.DataArray:
 
 def main() -> None:
     OUTPUT.mkdir(exist_ok=True)
-    sst = make_temperatures()
-    anomalies = (sst.groupby("time.month") - sst.groupby("time.month").mean()).chunk(lat=20)
-    options = {"dims": "time", "feature_weights": np.cos(np.deg2rad(sst.lat)), "standardize": False}
+    sst = make_temperatures().chunk(lat=20)
+    options = {"dims": "time", "by": "time.month", "feature_weights": np.cos(np.deg2rad(sst.lat)), "standardize": False}
 
-    eofs = anomalies.dim.fit_projection(n_components=3, method="pca", **options)
+    eofs = sst.dim.fit_projection(n_components=3, method="pca", **options)
     print(eofs)
-    eofs.transform(anomalies).to_netcdf(OUTPUT / "climate_indices.nc")
+    print(f"The modes hold {eofs.explained_variance_ratio.values.round(2)} of the variance.")
+    eofs.transform(sst).to_netcdf(OUTPUT / "climate_indices.nc")
     daskdim.plot.loadings(eofs).savefig(OUTPUT / "climate.png")
 
-    scores = anomalies.dim.score(**options).to_series()
+    scores = sst.dim.score(**options).to_series()
     print(f"The most unusual month is {scores.idxmax():%Y-%m}, with the score {scores.max():.1f}.")
     print(f"Wrote {OUTPUT / 'climate.png'}")
 

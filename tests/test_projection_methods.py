@@ -260,6 +260,16 @@ def test_gaussian_noise_has_no_significant_axis(rng, shape, phi):
     assert red_noise(rng, shape, phi).dim.fit_projection("time").n_significant == 0
 
 
+def test_a_wide_field_that_is_smooth_in_space_is_significant_only_with_regimes(rng, tmp_path):
+    field = red_noise(rng, (96, 1500), 0.6)
+    field = field.copy(data=gaussian_filter(field.values, (0, 10)))
+    field.dim.fit_projection("time", n_components=2).save(tmp_path / "model.nc")
+    model = daskdim.load(tmp_path / "model.nc")
+    assert model.eigenvalues[0] > 4 and model.n_significant == 0
+    field += np.outer(np.arange(96) // 12 % 2, 0.3 * rng.standard_normal(1500))
+    assert field.dim.fit_projection("time", n_components=2).n_significant >= 1
+
+
 @pytest.mark.parametrize("method", ["nndim", "discriminant", "lpp"])
 def test_two_regimes_in_red_noise_are_significant(rng, method, tmp_path):
     series, regime = red_noise(rng, (800, 6), 0.8), np.arange(800) // 50 % 2

@@ -5,11 +5,13 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.ndimage import gaussian_filter1d
 
 import daskdim
 from benchmarks.studies.tables import print_table
 
-SHAPES = {"1,000 × 6": (1000, 6), "1,000 × 30": (1000, 30), "128 × 500": (128, 500)}
+SHAPES = {"500 × 6": (500, 6), "1,000 × 30": (1000, 30), "128 × 500": (128, 500), "128 × 3,000, smooth": (128, 3000)}
+SMOOTHING = 10  # features, as for the cells of a climate field
 PERSISTENCE = (0.0, 0.5, 0.9, 0.99)
 DRAWS = 20
 SEPARATION, SPELL = 8.0, 50  # the regimes' distance in standard deviations of the noise, and their mean length
@@ -38,6 +40,8 @@ def main() -> None:
         for phi in PERSISTENCE:
             for _ in range(DRAWS):
                 series = red_noise(shape, phi, rng)
+                if name.endswith("smooth"):
+                    series = series.copy(data=gaussian_filter1d(series.to_numpy(), SMOOTHING))
                 model = daskdim.fit_projection(series, "time")
                 as_table = series.rename(time="row").dim.fit_projection("row")
                 measured = {

@@ -11,11 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from daskdim.core import arguments
 from daskdim.distance.model import Distance
 from daskdim.labelled.variables import Data
-from daskdim.plot.canvas import (
-    given_or_new,
-    require_type,
-    select_components,
-)
+from daskdim.plot.canvas import given_or_new, require_type, select_components
 from daskdim.plot.features import draw_features
 from daskdim.projection.method import solver_of
 from daskdim.projection.model import Projection

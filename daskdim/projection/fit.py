@@ -98,7 +98,7 @@ def fit_projection(
     report = {"method": method, **survey.report, "rank": len(variances), **axes.report, "n_components": count}
     if solver.SEEKS_NEIGHBOURS:
         report["time_window"] = persistence.window.steps
-    surrogates = Surrogates(survey.n_rows, survey.n_varying, variances, persistence, estimator, options.n_neighbors)
+    surrogates = None if method == "pca" else Surrogates.of(survey, persistence, options)
     information = None
     if axes.information is not None and survey.moments is not None:
         varying = loadings.feature_variances > 0

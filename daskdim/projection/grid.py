@@ -24,16 +24,19 @@ class Line(NamedTuple):
         """How far along the line these positions are."""
         return positions // self.stride % self.length
 
+    def keys(self, positions: Array) -> Array:
+        """The positions that these rows would have, were this line the last dimension."""
+        places = positions // (self.stride * self.length) * self.stride + positions % self.stride
+        return places * self.length + self.index(positions)
+
     def pairs(self, positions: Array, least: int, most: int) -> tuple[Array, Array]:
         """Indices of rows, and of the first row from `least` to `most` steps further along the same line."""
-        index = self.index(positions)
-        places = positions // (self.stride * self.length) * self.stride + positions % self.stride
-        keys = places * self.length + index  # the positions, were this line the last dimension
+        keys = self.keys(positions)
         order = np.argsort(keys)
-        keys, index = keys[order], index[order]
+        keys = keys[order]
         later = np.searchsorted(keys, keys + least).clip(max=len(keys) - 1)
         lags = keys[later] - keys
-        found = (least <= lags) & (lags <= most) & (index + lags < self.length)
+        found = (least <= lags) & (lags <= most) & (keys % self.length + lags < self.length)
         return order[found], order[later[found]]
 
 

@@ -17,10 +17,10 @@ from daskdim.core.spectrum import EPSILON, Scaling, descending_eigh
 from daskdim.neighbours.exact import TimeWindow
 from daskdim.projection.grid import Grid, Line
 from daskdim.projection.method import Method, ProjectionOptions, solver_of
-from daskdim.projection.nndim.information import Estimator
+from daskdim.projection.nndim.information import Estimator, principal_range
 from daskdim.projection.persistence import LONGEST_WINDOW, Persistence
 from daskdim.survey.route import take_survey
-from daskdim.survey.survey import SurveyOptions
+from daskdim.survey.survey import Survey, SurveyOptions
 
 # Surrogates only resemble the data. On red noise of many shapes, these two give about 1 false alarm in 100.
 CONFIDENCE, ALLOWANCE = 0.997, 1.1
@@ -28,50 +28,67 @@ MOST_ROWS = 3000  # of a surrogate, for speed; more rows would give a lower leve
 MOST_DIRECTIONS = 512  # likewise; with more, the rows are cut in proportion
 DRAWS, FEWER_DRAWS = 24, 8  # the fewer for more than `MANY_VALUES`, where they vary little and take long
 MANY_VALUES = 200_000
-WIDE_SHARE = 0.5  # with this many directions for each row, chance rather than the features shapes the components
+WIDE_SHARE = 0.5  # with this many directions for each row, the components of a series are waves, and not AR(1)
 
 
 @dataclass(frozen=True, eq=False)
 class Surrogates(Sized):
-    """Gaussian data like that of a fit: `n_rows` rows of `n_features`, with these principal `variances`."""
+    """Gaussian data like that of a fit: `n_rows` rows of `n_features`, with these principal `variances`.
+
+    For a wide series they are made from the `series` itself, in principal coordinates.
+    """
 
     n_rows: int
     n_features: int
     variances: Array
     persistence: Persistence
+    series: Array | None
     estimator: Estimator
     n_neighbors: int | None
+
+    @staticmethod
+    def of(survey: Survey, persistence: Persistence, options: ProjectionOptions) -> Surrogates:
+        """At a size that is quick to fit, with no more rows for each direction or feature than the data has."""
+        variances, principal = principal_range(survey.spectrum)
+        rank, correlations, series = len(variances), persistence.correlations, None
+        kept = np.linspace(0, rank - 1, min(rank, MOST_DIRECTIONS)).round().astype(int)
+        weights = survey.sample.weights_or_ones() / survey.sample.weights_or_ones().max()
+        effective = int(survey.n_rows * weights.mean() ** 2 / (weights**2).mean())  # Kish's effective sample size
+        n_rows = min(MOST_ROWS, max(len(kept) + 1, effective * len(kept) // rank))
+        if correlations is not None:
+            persistence = replace(persistence, correlations=correlations[kept])
+        if options.grid.time is not None and correlations is not None and rank >= WIDE_SHARE * survey.n_rows:
+            start = np.argsort(options.grid.time.keys(survey.sample.positions))[:n_rows]
+            series = survey.standardiser.encode_rows(survey.sample.take(start), float).values @ principal
+            if rank > MOST_DIRECTIONS:
+                series -= series.mean(axis=0)
+                squares, scores = on_one_core(descending_eigh, series @ series.T)
+                series = (scores * np.sqrt(squares.clip(0)))[:, :MOST_DIRECTIONS]
+        n_features = survey.n_varying * len(kept) // rank
+        return Surrogates(
+            n_rows, n_features, variances[kept], persistence, series, options.estimator, options.n_neighbors
+        )
 
     def level(self, method: Method, seed: int) -> float:
         """A bound on the leading eigenvalue of one more surrogate, whose logarithm is taken to be normal."""
         from scipy.special import stdtrit
 
-        small, rng = self._smaller(), np.random.default_rng(seed)
-        draws = FEWER_DRAWS if small.n_rows * len(small.variances) > MANY_VALUES else DRAWS
-        peaks = np.log([small._leading_eigenvalue(method, rng) for _ in range(draws)])
+        rng = np.random.default_rng(seed)
+        draws = FEWER_DRAWS if self.n_rows * len(self.variances) > MANY_VALUES else DRAWS
+        peaks = np.log([self._leading_eigenvalue(method, rng) for _ in range(draws)])
         margin = stdtrit(draws - 1, CONFIDENCE) * np.sqrt(1 + 1 / draws)
         return float(ALLOWANCE * np.exp(peaks.mean() + margin * peaks.std(ddof=1)))
 
-    def _smaller(self) -> Surrogates:
-        """At a size that is quick to fit, with no more rows for each direction."""
-        rank = len(self.variances)
-        kept = np.linspace(0, rank - 1, min(rank, MOST_DIRECTIONS)).round().astype(int)
-        n_rows = min(MOST_ROWS, max(len(kept) + 1, self.n_rows * len(kept) // rank))
-        correlations = self.persistence.correlations
-        persistence = replace(self.persistence, correlations=None if correlations is None else correlations[kept])
-        n_features = self.n_features * len(kept) // rank
-        return Surrogates(n_rows, n_features, self.variances[kept], persistence, self.estimator, self.n_neighbors)
-
     def _draw(self, length: int, rng: np.random.Generator) -> Array:
-        """Principal coordinates with exactly the data's variances: a draw from them would spread them a second time."""
-        rank, correlations = len(self.variances), self.persistence.correlations
-        if correlations is None or rank < WIDE_SHARE * self.n_rows:
-            scores = np.linalg.qr(_red_noise(rng.standard_normal((self.n_rows, rank)), correlations, length))[0]
-        else:  # the components of wide data are waves, sorted by their length, whatever its features are
-            noise = _wishart_root(self.n_rows, self.n_features, rng)
-            rows = _red_noise(noise, np.average(correlations, weights=self.variances), length)
-            scores = descending_eigh(rows @ rows.T)[1][:, :rank]
-        return scores * np.sqrt(self.variances * self.n_rows)
+        """Rows with exactly the data's covariance: a draw from it would spread its spectrum a second time."""
+        if self.series is not None:
+            from scipy.fft import dct, idct
+
+            # Random signs on the waves keep all that is linear. Cosines, unlike Fourier's waves, do not join the ends.
+            return np.asarray(idct(dct(self.series, axis=0) * rng.choice((-1, 1), (self.n_rows, 1)), axis=0))
+        noise = rng.standard_normal((self.n_rows, len(self.variances)))
+        scores = np.linalg.qr(_red_noise(noise, self.persistence.correlations, length))[0]
+        return np.asarray(scores * np.sqrt(self.variances * self.n_rows))
 
     def _leading_eigenvalue(self, method: Method, rng: np.random.Generator) -> float:
         rank, length = len(self.variances), min(self.persistence.window.length, self.n_rows)
@@ -89,14 +106,6 @@ class Surrogates(Sized):
     @staticmethod
     def from_state(state: State) -> Surrogates:
         return Surrogates(**state | {"persistence": Persistence.from_state(state["persistence"])})
-
-
-def _wishart_root(n_rows: int, n_features: int, rng: np.random.Generator) -> Array:
-    """At most n columns, whose rows have the products of rows of `n_features` normal values (Bartlett, 1933)."""
-    width = min(n_rows, n_features)
-    root = np.tril(rng.standard_normal((n_rows, width)))
-    root[range(width), range(width)] = np.sqrt(rng.chisquare(n_features - np.arange(width)))
-    return root
 
 
 def _red_noise(noise: Array, correlations: Array | None, length: int) -> Array:
