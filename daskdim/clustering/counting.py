@@ -89,8 +89,11 @@ def _nearest(distances: Array, count: int) -> Array:
 
 def _silhouette(labels: Array, count: int, distances: Array, weights: Array) -> float:
     """Rousseeuw's mean silhouette, for weights that sum to 1."""
-    members, every = (labels == np.arange(count)[:, None]) * weights, np.arange(len(labels))
-    sums, sizes = members @ distances, members.sum(axis=1)
+    from scipy.sparse import csc_array
+
+    every = np.arange(len(labels))
+    sums = csc_array((weights, labels, np.arange(len(labels) + 1)), (count, len(labels))) @ distances
+    sizes = np.bincount(labels, weights, count)
     with np.errstate(divide="ignore", invalid="ignore"):  # a row that is alone in its cluster counts as 0
         within = sums[labels, every] / (sizes[labels] - weights)
         means = sums / sizes[:, None]
