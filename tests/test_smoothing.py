@@ -191,6 +191,12 @@ def test_the_automatic_count_finds_distinct_clusters(count, n_features):
     assert index(classes, model.predict(table(values))) > 0.99
 
 
+def test_the_automatic_count_leaves_streaks_whole(rng):
+    materials = rng.integers(3, size=900)
+    values = rng.uniform(0.2, 0.5, (3, 6))[materials] * rng.normal(1, 0.15, (900, 1)) + rng.normal(0, 0.01, (900, 6))
+    assert index(materials, table(values).dim.cluster("sample", n_clusters="auto")) > 0.99
+
+
 def test_the_automatic_count_gives_the_fit_at_that_count_for_any_chunks():
     values = load_iris().data  # rounded, and so with many ties
     chosen, chunked, given = (

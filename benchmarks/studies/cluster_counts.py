@@ -35,6 +35,7 @@ def compare(rows: np.ndarray, classes: np.ndarray) -> dict[str, float]:
 
 
 def main() -> None:
+    cluster(np.eye(4), "auto", 0)  # so that no set's time includes the imports
     sets = read_tables(data_folder(__doc__, "clusters/*.npz") / "clusters", MOST_ROWS)
     results = pd.DataFrame({name: compare(standardised(rows), classes) for name, rows, classes in sets}).T
     print_table("Adjusted Rand index, counts and times", results.rename_axis("set"))

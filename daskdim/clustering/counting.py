@@ -12,9 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from daskdim.clustering.partition import first_lowest
-from daskdim.clustering.seeding import EUCLIDEAN_ITERATIONS, distances_to, distinct_rows, spread_centres
+from daskdim.clustering.partition import TIE, first_lowest, members_of
+from daskdim.clustering.seeding import (
+    EUCLIDEAN_ITERATIONS,
+    distances_to,
+    distinct_rows,
+    euclidean_start,
+    spread_centres,
+)
 from daskdim.core.kmeans import lloyd
+from daskdim.core.moments import Moments
 from daskdim.core.rows import Array, Rows
 
 MOST_CLUSTERS = 30
@@ -22,6 +29,9 @@ ROWS_PER_CLUSTER = 10  # no more counts are tried than leave a cluster this many
 TRIAL_ROWS = 1024  # the silhouette needs the distance between every two
 TRIAL_AXES = 32  # leading principal axes: enough to span the most centres
 STARTS = 3  # the fewest for which a start can be outvoted
+# Rounds of shrinking, and the share of the mean variance within clusters to which a direction is shrunk.
+# With these, simulated streaks stayed whole, and the tuning tables did as well as without.
+SHRINKING_ROUNDS, SHRUNK_SHARE = 3, 0.3
 ITERATIONS_AFTER_MERGING = 3  # only the merged cluster's border moves
 
 
@@ -32,17 +42,33 @@ def choose_count(rows: Rows, noise: float, seed: int) -> tuple[int, dict[str, An
     """
     rows = rows.take(slice(TRIAL_ROWS))
     most = max(2, min(len(distinct_rows([rows], MOST_CLUSTERS, noise, seed)), len(rows) // ROWS_PER_CLUSTER))
+    rng = np.random.default_rng(seed)
+    rows = _with_round_clusters(rows, most, rng)
     weights = rows.weights_or_ones() / rows.weights_or_ones().sum()
     distances = np.sqrt(distances_to(rows.values)(rows.values))
     links = _nearest(distances, min(ROWS_PER_CLUSTER, (len(rows) - 1) // 2))
     criterion, agreement = [], []
-    for count, (best, *others) in _partitions(rows, most, np.random.default_rng(seed)):
+    for count, (best, *others) in _partitions(rows, most, rng):
         both = _silhouette(best, count, distances, weights), _modularity(best, links, weights)
         criterion.insert(0, float(np.prod(np.maximum(both, 0))))
         agreement.insert(0, float(np.mean([_adjusted_rand(best, other, count) for other in others])))
     counts = tuple(range(2, most + 1))
     report = {"counts_tried": counts, "criterion": tuple(criterion), "start_agreement": tuple(agreement)}
     return counts[first_lowest(-np.array(criterion))], report
+
+
+def _with_round_clusters(rows: Rows, count: int, rng: np.random.Generator) -> Rows:
+    """The rows, shrunk along the directions in which small clusters are long, as a change of light makes them.
+
+    The fit follows such streaks. Plain K-means cuts them into pieces, and the criterion would count those.
+    """
+    shrunk, least = rows, TIE * np.mean(rows.values**2) or 1.0  # for clusters of equal rows
+    for _ in range(SHRINKING_ROUNDS):
+        groups = map(rows.take, members_of(euclidean_start(shrunk, count, rng), count))
+        within = sum(Moments.of(group.values, group.weights).scatter for group in groups)
+        variances, axes = np.linalg.eigh(within / rows.weights_or_ones().sum())
+        shrunk = rows.with_values(rows.values @ axes / np.sqrt(variances.clip(SHRUNK_SHARE * variances.mean() + least)))
+    return shrunk
 
 
 def _partitions(rows: Rows, most: int, rng: np.random.Generator) -> Iterator[tuple[int, Array]]:
