@@ -20,8 +20,8 @@ from benchmarks.speed.stores import Store
 
 WORKERS = 2
 LARGE = Store(8_000_000, 64)
-STORES = [Store(1_000_000, 64), Store(4_000_000, 64), LARGE, Store(4_000_000, 64, chunk_mb=4)]
-TARGET_ROWS, TARGET_WORKERS = 10**10, 100
+STORES = [Store(1_000_000, 64), LARGE, Store(8_000_000, 64, chunk_mb=4)]
+TARGET_BYTES, TARGET_THREADS = 1e14, 1000
 
 
 def score_to_zarr(data: xr.Dataset) -> None:
@@ -44,14 +44,11 @@ def measure(job: Callable[[xr.Dataset], object], path: Path) -> dict[str, float]
         job(data)
         seconds = sum(client.run(time.process_time).values()) - idle
         peak = max(client.run(peak_memory).values())
-    shared = [name for name in usage.made if name.endswith(("input", "model"))]
-    merges = [name for name in usage.made if name.endswith("merge")]
     return {
         "Chunks": data["x"].data.npartitions,
         "Tasks": usage.tasks.total(),
-        "Shared MB": sum(usage.made[name] for name in shared) / 1e6,
-        "Partials MB": sum(usage.made[name] + usage.made[name[: -len("-merge")]] for name in merges) / 1e6,
         "Moved MB": usage.moved.total() / 1e6,
+        "Moved %": 100 * usage.moved.total() / data["x"].nbytes,
         "Client MB": (usage.sent + usage.received) / 1e6,
         "Peak MB": peak / 1e6,
         "CPU s": seconds,
@@ -59,13 +56,11 @@ def measure(job: Callable[[xr.Dataset], object], path: Path) -> dict[str, float]
 
 
 def extrapolate(large: dict[str, float]) -> dict[str, float]:
-    """The largest run, scaled by rows and workers. At worst every partial result moves, once."""
-    factor = TARGET_ROWS / LARGE.rows
+    """The largest run, scaled by bytes."""
+    factor = TARGET_BYTES / (4 * LARGE.rows * LARGE.features)
     return {
-        "Tasks": large["Tasks"] * factor,
-        "Shared GB": large["Shared MB"] * TARGET_WORKERS / 1e3,
-        "Partials GB": large["Partials MB"] * factor / 1e3,
-        "CPU minutes a worker": large["CPU s"] * factor / TARGET_WORKERS / 60,
+        "CPU hours": large["CPU s"] * factor / 3600,
+        "CPU minutes a thread": large["CPU s"] * factor / TARGET_THREADS / 60,
     }
 
 
@@ -73,7 +68,7 @@ def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     runs = {(name, store): measure(job, store.make(folder)) for name, job in JOBS.items() for store in STORES}
     print(pd.DataFrame({(name, str(store)): run for (name, store), run in runs.items()}).T.round(1).to_string())
-    print(f"\n{TARGET_ROWS:,} rows on {TARGET_WORKERS} workers")
+    print(f"\n{TARGET_BYTES / 1e12:g} TB on {TARGET_THREADS:,} threads")
     print(pd.DataFrame({name: extrapolate(runs[name, LARGE]) for name in JOBS}).T.round(1))
 
 
