@@ -58,7 +58,9 @@ def test_a_pass_sees_every_row_once_whatever_the_chunks_and_batches(chunks, othe
         assert_array_equal(rows.weights, np.tile(weights[0], 12)[positions])
 
 
-def test_a_chunk_that_other_tasks_need_is_still_read_once_in_a_pass():
+@pytest.mark.parametrize("batch", [20, 1000])
+def test_a_chunk_that_other_tasks_need_is_still_read_once_in_a_pass(monkeypatch, batch):
+    monkeypatch.setattr(blocks, "BATCH_CHUNKS", batch)
     reads = CountedReads(clustered(4000, 4)[0], (50, 4))
     anomalies = (reads.array - reads.array.mean("sample")).data
     assert Blocks.of([Source.of(anomalies)], False).reduce("count", len, sum) == 4000
@@ -101,7 +103,7 @@ def test_the_peak_memory_of_a_fit_does_not_grow_with_the_archive(monkeypatch, fi
     assert peak(large) - peak(small) < 0.25 * 32 * (large - small)
 
 
-@pytest.mark.parametrize("chunks", [None, (500, 12), (20, 5)])
+@pytest.mark.parametrize("chunks", [None, (500, 12), (50, 7)])
 def test_sparse_chunks_give_the_results_of_dense_ones(rng, chunks):
     sparse = pytest.importorskip("sparse")
     values = rng.standard_normal((2000, 12)) * (rng.random((2000, 12)) < 0.4)

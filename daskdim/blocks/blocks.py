@@ -99,7 +99,7 @@ class Blocks:
         """As `reduce`. Also gives these blocks with about this share of them in memory, where that helps."""
         count = min(len(self), int(share_kept * len(self)))
         too_few = count < min(len(self), CPU_COUNT * math.ceil(1 / self.chunks_in_block))  # to busy all cores
-        if self.runner.local or self.runner.client is not None or too_few:
+        if self.runner.local or self.runner.client is not None or too_few or self.changes:
             return self.reduce(name, kernel, merge, *shared), self
         # The kept blocks go last, so that they do not add to the memory that reading the others takes.
         inputs = self._shared(name, shared)
@@ -140,7 +140,12 @@ class Blocks:
 
     def _batches(self, start: int, stop: int) -> Iterator[slice]:
         """Spans of blocks whose graphs are of bounded size, so that the number of chunks sets no limit."""
-        return spans(start, stop, max(self.runner.threads, int(BATCH_CHUNKS / self.chunks_in_block)))
+        step = max(self.runner.threads, int(BATCH_CHUNKS / self.chunks_in_block))
+        if stop - start > step:
+            # Where one block needs much of the archive, as anomalies from a lazy mean do, each batch would read that.
+            (block,) = self._blocks(slice(stop - 1, stop))
+            step = stop if any(len(need.dask) > BATCH_CHUNKS for need in block.needs) else step
+        return spans(start, stop, step)
 
     def _blocks(self, span: slice) -> list[Block]:
         blocks = [Block(partial(Rows.take, rows, slice(None))) for rows in self.kept[span]]

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
 from functools import cache, partial, reduce
+from multiprocessing.pool import ThreadPool
 from typing import Any, TypeVar
 from uuid import uuid4
 
@@ -180,7 +181,8 @@ class Runner:
     @property
     def shares_memory(self) -> bool:
         """Whether all tasks run in this process."""
-        return self.local or dask.base.get_scheduler() in (None, dask.threaded.get, dask.get)
+        has_threads = isinstance(dask.config.get("pool", None), ThreadPoolExecutor | ThreadPool | None)
+        return has_threads and (self.local or dask.base.get_scheduler() in (None, dask.threaded.get, dask.get))
 
     def share(self, name: str, value: Any) -> Delayed:
         """As `share`, for a value of any size."""
