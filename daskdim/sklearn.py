@@ -16,7 +16,7 @@ from daskdim.clustering.shapes import ClusterScaling
 from daskdim.core import arguments
 from daskdim.core.axis_weights import Order, QuadraticMetric
 from daskdim.core.rows import Array
-from daskdim.distance.fit import fit_distance
+from daskdim.distance.fit import fit_distance, fit_for_own_rows
 from daskdim.distance.metrics import MetricName
 from daskdim.model.fitting import Trim
 from daskdim.projection.fit import Method, fit_projection
@@ -155,7 +155,7 @@ class OutlierDetector(OutlierMixin, _TableEstimator):
         if arguments.choice("threshold_for", options.pop("threshold_for"), ThresholdRows) == "new":
             self.model_ = fit_distance(rows, contamination=share, **options)
         else:
-            self.model_ = fit_distance(rows, **options).with_threshold(rows, share, progress=False)
+            self.model_ = fit_for_own_rows(rows, contamination=share, **options)
         assert self.model_.threshold is not None
         self.offset_ = -self.model_.threshold
         return self

@@ -40,14 +40,14 @@ class CovarianceImputer(Sized):
     @property
     def unexplained(self) -> Array:
         """Each feature's variance, given all the others."""
-        return self._deviations**2 / self._precision.diagonal()
+        return self._deviations**2 / self.precision.diagonal()
 
     def _solve(self, values: Array, hashes: Array, shares: Array | None = None) -> tuple[Array, Array]:
         from daskdim.core.conditioning import count_gaps, fill_gaps  # loads numba
 
         filled, shares = np.array(values, order="C"), np.empty(0) if shares is None else shares
         spread = np.zeros(self.covariance.shape if len(shares) else (0, 0))
-        gaussian = np.array(self.mean), self._deviations, self._precision
+        gaussian = np.array(self.mean), self._deviations, self.precision
         for tile in tiles(*filled.shape, least=1024):
             counts = count_gaps(filled[tile])
             rows = tile.start + np.argsort(counts, kind="stable")[np.count_nonzero(counts == 0) :]
@@ -60,7 +60,7 @@ class CovarianceImputer(Sized):
         return np.sqrt(np.maximum(self.covariance.diagonal(), 0))
 
     @cached_property
-    def _precision(self) -> Array:
+    def precision(self) -> Array:
         """The inverse correlation matrix. Directions beyond those that the rows can resolve share one variance."""
         varying = self._deviations > 0
         deviations = self._deviations[varying]
@@ -71,6 +71,8 @@ class CovarianceImputer(Sized):
         precision = np.eye(len(varying))
         precision[np.ix_(varying, varying)] = axes / (np.maximum(variances, 0) + RIDGE) @ axes.T
         return precision
+
+    _precision = property(lambda self: self.precision)
 
 
 @dataclass(frozen=True, eq=False)

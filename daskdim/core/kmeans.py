@@ -18,7 +18,7 @@ def lloyd(
     centres, labels = centres.copy(), assign(centres)
     for _ in range(iterations):
         members = csc_array((weights, labels, np.arange(len(points) + 1)), (len(centres), len(points)))
-        totals = members.sum(axis=1)[:, None]
+        totals = np.bincount(labels, weights, len(centres))[:, None]
         np.divide(members @ points, totals, out=centres, where=totals > 0)
         labels, previous = assign(centres), labels
         if np.array_equal(labels, previous):
