@@ -72,7 +72,7 @@ def assert_written(path, expected):
 def test_a_verb_writes_what_the_api_returns(line, verb, options):
     source, output = ("in.nc", "out.zarr") if len(options) % 2 else ("in.zarr", "new/out.nc")
     printed = run(f"{line} {source} {output} --dims time,x")
-    assert not printed.out and printed.err.endswith("daskdim: used level, with samples along time, x\n")
+    assert not printed.out and printed.err.endswith("daskdim: used level(band), with samples along time, x\n")
     assert_written(output, verb(DATA, DIMS, **options))
 
 
@@ -142,6 +142,15 @@ def test_a_climate_job_from_monthly_files_that_each_have_their_own_packing_and_o
     xr.testing.assert_allclose(xr.load_dataarray("modes.nc"), daskdim.project(field, "time", **options), atol=1e-4)
     field.isel(time=[35]).assign_attrs(units="degC").to_netcdf("month-0.nc")
     assert "differ in the units of 'sst'" in run("project month-*.nc other.nc -d time", 1).err
+
+
+def test_files_without_times_are_joined_in_the_order_of_their_numbers_and_repeats_are_refused():
+    for number, steps in [(9, slice(6)), (10, slice(6, None))]:
+        DATA.isel(time=steps).drop_vars("time").to_netcdf(f"run-{number}.nc")
+        DATA.isel(time=slice(steps.start and 5, steps.stop)).to_netcdf(f"overlap-{number}.nc")
+    run("score run-*.nc out.nc -d time,x")
+    np.testing.assert_allclose(xr.load_dataarray("out.nc"), daskdim.score(DATA, DIMS), atol=1e-4)
+    assert "Several files hold time=5" in run("score overlap-*.nc other.nc -d time,x", 1).err
 
 
 def test_files_of_one_moment_each_are_joined_along_time():

@@ -110,6 +110,8 @@ def test_a_followers_output_is_replaced_only_once_it_has_stopped():
     with sole_writer(Location.of("out.zarr")):
         assert "follower" in run("project in.nc out.zarr -d sample --overwrite", 1).err
     assert list(xr.open_zarr("out.zarr")) == ["score"]
+    xr.load_dataset("out.zarr").assign(mine=DATA["level"]).to_zarr("derived.zarr", zarr_format=2)
+    run("project in.nc derived.zarr -d sample --overwrite", 1)
     run("project in.nc out.zarr -d sample --overwrite")
     assert list(xr.open_zarr("out.zarr")) == ["projection"]
 

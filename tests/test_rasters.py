@@ -79,6 +79,12 @@ def test_gdal_opens_a_netcdf_projection_with_a_band_for_each_component():
     assert (facts["crs"], facts["transform"]) == ("EPSG:32633", TRANSFORM)
 
 
+def test_gdal_takes_no_label_in_netcdf_for_nodata():
+    run("cluster in.tif out.nc -d y,x -k 2")
+    bands, facts = read("out.nc")
+    assert facts["nodata"] == -1 and np.isnan(bands[0, :2]).all() and set(bands[0, 2:].flat) == {0, 1}
+
+
 @pytest.mark.parametrize("name", ["scene.img", "scene.bsq", "scene", "memory://rasters/scene.img"])
 def test_envi_opens_under_any_name(name, tmp_path):
     write(Path(name).name, driver="ENVI")

@@ -149,6 +149,17 @@ def test_an_interrupted_output_does_not_open_and_does_not_block_a_rerun(folder, 
     xr.testing.assert_allclose(xr.open_zarr(output, storage_options=options)["score"], daskdim.score(DATA, "sample"))
 
 
+def test_a_glob_of_stores_becomes_a_raster(folder, options, tmp_path):
+    scene = xr.DataArray(DATA["x"].to_numpy().reshape(40, 50, 4), dims=("y", "x", "band"), name="level")
+    scene = scene.assign_coords(y=np.arange(40), x=np.arange(50))
+    for half, rows in enumerate([slice(20), slice(20, None)]):
+        write_dataset(scene[rows].to_dataset(), Location.of(f"{folder}/part-{half}.zarr", options))
+    for _ in range(2):
+        assert run(options, "score", f"{folder}/part-*.zarr", f"{folder}/out.tif", "-d", "y,x", "--overwrite") == 0
+    Location.of(folder, options).fs.get_file(f"{folder}/out.tif", tmp_path / "out.tif")
+    np.testing.assert_allclose(xr.load_dataarray(tmp_path / "out.tif")[0], daskdim.score(scene, ("y", "x")), rtol=1e-5)
+
+
 def test_following_a_store(folder, options):
     source, output = f"{folder}/source.zarr", f"{folder}/output.zarr"
     for start, stop in itertools.pairwise([0, 700, 701, 2000]):

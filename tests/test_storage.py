@@ -223,6 +223,8 @@ def test_a_failing_server_is_not_called_damage_and_its_password_is_not_shown(tmp
         daskdim.load(url)
     told = "".join(traceback.format_exception(failure.value))
     assert "damaged" not in told and "hunter2" not in told
+    with pytest.raises(ValueError, match=f"http://{server}/model.zarr is not a valid URL"):
+        daskdim.load(f"http://me:[hunter2]@{server}/model.zarr")
 
 
 @pytest.mark.parametrize("separator", [" ", "'", '"', "@", "/", "?", "#", ":", "::", "://", "\n", "%20", "\\", "=?="])

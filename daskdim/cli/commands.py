@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import json
 import math
+import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -100,6 +101,7 @@ def top(
         raise BadParameter("Give either --model or --since.")
     if model is None and own.contamination is None:  # a fit for detection, so that the ranks are those of `outliers`
         own = replace(own, contamination=inspect.signature(daskdim.outliers).parameters["contamination"].default)
+        warnings.filterwarnings("ignore", ".*the threshold for")  # on which no rank depends
     with distance_and_input(model, source, fit, own, job, since) as (fitted, opened):
         write_table(fitted.top(opened.data, n, progress=job.progress), target, overwrite=job.overwrite)
 

@@ -31,7 +31,9 @@ def fit_arguments(
             arguments["data"] = _change_since(earlier, arguments)
         yield arguments, replace(opened, data=arguments["data"])
     samples, used = _selected(arguments)
-    say(f"used {', '.join(map(str, used))}, with samples along {', '.join(map(str, samples))}")
+    features = {name: [str(dim) for dim in variable.dims if dim not in samples] for name, variable in used.items()}
+    names = [f"{name}({', '.join(dims)})" if dims else str(name) for name, dims in features.items()]
+    say(f"used {', '.join(names)}, with samples along {', '.join(map(str, samples))}")
 
 
 @contextmanager

@@ -39,6 +39,9 @@ def for_gdal(result: xr.Dataset) -> xr.Dataset:
     for dim in grid:
         if dim in result.coords and (axis := _axis_of(result, dim)):
             result.variables[dim].attrs.setdefault("axis", axis)
+    for name in result.data_vars:  # GDAL reads no `nodata` attribute here, and would draw -1 as a class
+        if {"nodata", "grid_mapping"} <= (variable := result.variables[name]).attrs.keys():
+            variable.encoding["_FillValue"] = variable.attrs["nodata"]
     return result
 
 

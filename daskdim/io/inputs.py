@@ -11,12 +11,14 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
+import pandas as pd
 import xarray as xr
 
 from daskdim.io.datasets import open_netcdf, open_zarr
 from daskdim.io.locations import Location
 from daskdim.labelled.cf import cf_attribute, counts_time, is_grid_mapping
 from daskdim.labelled.decoding import decode_dataset
+from daskdim.labelled.variables import time_dimension
 
 CHUNK_BYTES = 1 << 25  # of a raster; measured on 10,000 x 10,000 x 6, where larger ones cost memory and gain no time
 STACKED = "file"  # the dimension along which files with the same coordinates are stacked
@@ -111,18 +113,26 @@ def _combined(parts: list[xr.Dataset], files: list[Location]) -> xr.Dataset:
     """Each file has its own packing and origin of time, so each is decoded before they are joined."""
     parts = [with_dates(decode_dataset(part)) for part in parts]
     require_same_meaning(parts, files)
-    times = [part.coords.variables.get("time") for part in parts]
-    if all(time is not None and time.ndim == 0 for time in times) and not times[0].equals(times[-1]):  # type: ignore[union-attr]
+    moments = [part.variables["time"] for part in parts if "time" in part.coords and not part["time"].dims]
+    if len(moments) == len(parts) and not moments[0].equals(moments[-1]):
         parts = [part.expand_dims("time") for part in parts]
-    options: dict[str, Any] = {"compat": "equals", "join": "exact", "combine_attrs": "override"}
+    options: dict[str, Any] = {"coords": "different", "compat": "equals", "join": "exact", "combine_attrs": "override"}
+    time = time_dimension(parts[0], parts[0].dims)
     try:
-        if all(_same_place(part, parts[0]) for part in parts):
-            return xr.concat(parts, STACKED, data_vars="all", coords="different", **options).assign_coords(
-                {STACKED: _short_names(files)}
-            )
-        return xr.combine_by_coords(parts, data_vars="different", coords="different", **options)  # type: ignore[return-value]
-    except ValueError as error:
+        if time is not None and time not in parts[0].coords:  # as in WRF's files, which only their names order
+            whole: Any = xr.concat(parts, time, data_vars="different", **options)
+        elif all(_same_place(part, parts[0]) for part in parts):
+            whole = xr.concat(parts, pd.Index(_short_names(files), name=STACKED), data_vars="all", **options)
+        else:
+            whole = xr.combine_by_coords(parts, data_vars="different", **options)
+    except (ValueError, TypeError) as error:
         raise ValueError(f"The {len(files)} files from {files[0]} on do not make one grid: {error}") from error
+    for dim, index in whole.indexes.items():
+        if not index.is_unique and all(part.indexes[dim].is_unique for part in parts if dim in part.indexes):
+            raise ValueError(f"Several files hold {dim}={index[index.duplicated()][0]}. Leave out the repeats.")
+    for coordinate in whole.coords.variables.values():  # the first file's unit of time may not hold the others' dates
+        coordinate.encoding = {key: value for key, value in coordinate.encoding.items() if key == "calendar"}
+    return whole
 
 
 def require_same_meaning(parts: list[xr.Dataset], files: Sequence[object]) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
+from urllib.parse import urlsplit
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
@@ -22,6 +23,7 @@ PathOrStore: TypeAlias = "str | os.PathLike[str] | Store"
 
 NETCDF_ENDINGS = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf")
 GROUP_KEYS = {".zgroup": 2, "zarr.json": 3}  # with their zarr formats; without its own, a store does not open
+_HTTP = ("http://", "https://")
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,6 +45,7 @@ class Location:
         # zarr and other processes write through other file system objects, which would leave listings stale.
         options = {"use_listings_cache": False, **(storage_options or {})}
         with Location(url).hiding_secrets():
+            _require_valid_address(url)
             fs, path = fsspec.url_to_fs(url, **options)
         if type(fs) is LocalFileSystem:
             return Location(path, None, fs, os.path.realpath(path))  # a link stays, and what it points to is replaced
@@ -147,7 +150,7 @@ class Location:
             )
         if self.store_object is not None and self.store_object.read_only:
             raise ValueError(f"Cannot write to {self}, which is read-only. Pass a store that is open for writing.")
-        if self.url.startswith(("http://", "https://")):
+        if self.url.startswith(_HTTP):
             raise ValueError(f"Cannot write to {self}: HTTP can only be read. Write to a path or an object store.")
 
     def make_parent(self) -> None:
@@ -179,6 +182,15 @@ class Location:
         """The last link of a chain, where that is a local file. To open a remote one could need other options."""
         last = self.url.rpartition("::")[2]
         return Location.of(last) if self.is_chained and "://" not in last.removeprefix("file://") else self
+
+
+def _require_valid_address(url: str) -> None:
+    """Otherwise a server that was never asked would seem to lack the file."""
+    if url.startswith(_HTTP):
+        try:
+            _ = urlsplit(url).port
+        except ValueError:
+            raise ValueError(f"{public_url(url)} is not a valid URL. Percent-encode a password's symbols.") from None
 
 
 def _of_store_object(store: Any) -> Location:

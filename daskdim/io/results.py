@@ -17,8 +17,8 @@ from daskdim.io.grids import for_gdal
 from daskdim.io.locations import Location
 from daskdim.io.replacing import replacing, require_room
 
-MARK = "daskdim_result"  # lists the variables, since a Dataset that is made from a result inherits its attributes
-FOLLOWER_MARK = "daskdim_follow"
+_MARK = "daskdim_result"  # lists the variables, since a Dataset that is made from a result inherits its attributes
+_FOLLOWER_MARK = "daskdim_follow"
 
 # Any name without a known ending is a zarr store. These formats are known besides those of `mimetypes`.
 _OTHER_FORMATS = {
@@ -54,7 +54,7 @@ def write_result(result: xr.Dataset, target: Location, *, overwrite: bool, progr
             rasters.remove_sidecars(target)
             return
         result = portable(for_gdal(result) if target.is_netcdf else result)
-        result.attrs[MARK] = json.dumps(list(map(str, result.variables)))
+        result.attrs[_MARK] = json.dumps(list(map(str, result.variables)))
         if (writing := write_dataset(result, draft, netcdf=target.is_netcdf, compute=False)) is not None:
             Runner(local=False, progress=progress).compute("write", writing)
 
@@ -103,6 +103,7 @@ def _is_result(target: Location) -> bool:
         attrs = json.loads(target.fs.cat_file(f"{target.path}/.zattrs"))
         entries = (entry.rstrip("/").rpartition("/")[2] for entry in target.fs.ls(target.path, detail=False))
         names = {name for name in entries if not name.startswith(".")}
-        if FOLLOWER_MARK in attrs:
+        # Only its lock file tells a follower's output from a copy, and shows that the follower has stopped.
+        if _FOLLOWER_MARK in attrs and target.beside(".lock").is_file():
             return True
-    return MARK in attrs and names <= set(json.loads(attrs[MARK]))
+    return _MARK in attrs and names <= set(json.loads(attrs[_MARK]))
