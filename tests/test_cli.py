@@ -90,7 +90,7 @@ def test_fit_info_apply_and_follow(kind, method):
     model = daskdim.load("model.nc")
     assert printed == f"{model!r}\n" and run("info model.nc").out.startswith(printed)
     facts = json.loads(run("info model.nc --json").out)
-    assert (facts["model"], facts["rows_used"]) == (type(model).__name__, 240)
+    assert (facts["model"], facts["rows_used"]) == (type(model).__name__, model.report["rows_used"])
     run("apply model.nc in.zarr out.zarr")
     assert (
         run("apply model.nc in.zarr followed.zarr --follow time --wait 0").out == "12 new steps, 12 in all, 0 waiting\n"

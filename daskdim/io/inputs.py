@@ -111,7 +111,7 @@ def _in_raster_chunks(data: xr.Dataset) -> xr.Dataset:
 
 def _combined(parts: list[xr.Dataset], files: list[Location]) -> xr.Dataset:
     """Each file has its own packing and origin of time, so each is decoded before they are joined."""
-    parts = [with_dates(decode_dataset(part)) for part in parts]
+    parts = [with_dates(decode_dataset(_without_bounds(part))) for part in parts]
     require_same_meaning(parts, files)
     moments = [part.variables["time"] for part in parts if "time" in part.coords and not part["time"].dims]
     if len(moments) == len(parts) and not moments[0].equals(moments[-1]):
@@ -135,15 +135,20 @@ def _combined(parts: list[xr.Dataset], files: list[Location]) -> xr.Dataset:
     return whole
 
 
+def _without_bounds(part: xr.Dataset) -> xr.Dataset:
+    """No fit or result takes them, and comparing them between files would take as long as opening those."""
+    named = [cf_attribute(coordinate, "bounds") for coordinate in part.coords.variables.values()]
+    return part.drop_vars(named, errors="ignore")
+
+
 def require_same_meaning(parts: list[xr.Dataset], files: Sequence[object]) -> None:
     """Joining keeps the first file's attributes, so the others' numbers would be read in its units and CRS."""
     first: dict[Hashable, tuple[str, object]] = {}
     for part, file in zip(parts, files):
-        bounds = {cf_attribute(variable, "bounds") for variable in part.coords.variables.values()}
         for name, variable in part.variables.items():
             kind = "CRS" if is_grid_mapping(variable) else "units"
             meaning = str(variable.attrs.get("crs_wkt" if kind == "CRS" else "units", ""))
-            if not meaning or name in bounds or (counts_time(variable) and name not in part.coords):
+            if not meaning or (counts_time(variable) and name not in part.coords):
                 continue
             wanted, other = first.setdefault(name, (meaning, file))
             if meaning != wanted:
