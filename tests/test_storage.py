@@ -164,6 +164,13 @@ def test_store_objects_hold_models_and_keep_other_data(kind):
     assert list(xr.open_zarr(other, consolidated=False)) == ["mine"]
 
 
+def test_a_store_object_that_holds_archives_below_its_root_is_refused(tmp_path):
+    DATA.rename("mine").to_zarr(tmp_path / "raw.zarr", zarr_format=2)
+    with pytest.raises(FileExistsError, match="not a daskdim model"):
+        NEW.save(obstore.store.LocalStore(tmp_path))
+    assert entries(tmp_path) == ["raw.zarr"]
+
+
 def test_saves_to_a_store_object_that_stop_anywhere_leave_a_whole_model():
     class Failing(zarr.storage.MemoryStore):
         left = 0

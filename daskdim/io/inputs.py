@@ -91,7 +91,7 @@ def _on_disk(file: Location, stack: ExitStack) -> str:
         return file.name  # a link's, beside which its header lies
     folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="daskdim-"))
     names, copies = ({"name": name, "stem": os.path.splitext(name)[0]} for name in (file.path, f"input{file.ending}"))
-    for pattern in ("{name}", *_SIDECARS):
+    for pattern in ("{name}", *(() if file.has_query else _SIDECARS)):
         if file.fs.exists(pattern.format(**names)):
             file.fs.get_file(pattern.format(**names), f"{folder}/{pattern.format(**copies)}")
     return f"{folder}/{copies['name']}"

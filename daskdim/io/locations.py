@@ -123,8 +123,10 @@ class Location:
     def is_vacant(self) -> bool:
         """Whether nothing is here but, at most, an empty directory, or a store object's empty group."""
         if self.store_object is not None:
+            from zarr.core.sync import sync  # a store's methods run on zarr's own event loop
+
             group = self._root_group()
-            return group is None or not (group.attrs or group.nmembers())
+            return sync(self.store_object.is_empty("")) if group is None else not (group.attrs or group.nmembers())
         if self.is_local:
             return not (os.listdir(self.path) if os.path.isdir(self.path) else os.path.exists(self.path))
         return not (self.is_store() or self.contents())  # some servers still list directories that hold nothing

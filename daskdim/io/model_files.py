@@ -76,7 +76,7 @@ def _save_in_store_object(dataset: xr.Dataset, target: Location) -> None:
     if _is_whole(target):  # otherwise the spare of an unfinished save may be the only model, and must stay
         write_dataset(dataset, target, group=_SPARE, mode="w", consolidated=False)
     root.attrs.put(dataset.attrs)  # from here on the root is marked, and fails its checksum until it is whole
-    for name in set(root) - {_SPARE}:
+    for name in list(root.array_keys()):
         del root[name]
     write_dataset(dataset, target, mode="a", consolidated=False)
     if _SPARE in root:
@@ -93,20 +93,19 @@ def _is_whole(target: Location) -> bool:
 
 def _read_whole_copy(target: Location) -> tuple[str, State]:
     """The model at `target`, or else the one that an unfinished save has set aside."""
-    if target.store_object is not None:
-        spares = [(target, _SPARE)]
-    else:
-        spares = [(target.beside(suffix), "") for suffix in (PREVIOUS, ".previous")]  # the latter by format 1
+    if target.store_object is not None and target.is_store():
+        try:
+            return _read(target, netcdf=False)
+        except _DAMAGE:
+            with suppress(*_DAMAGE):
+                return _read(target, netcdf=False, group=_SPARE)
+            raise
     try:
         return _read(target, target.is_netcdf)
-    except _NewerFormatError:
-        raise
-    except (*_DAMAGE, FileNotFoundError, NotADirectoryError) as error:
-        for location, group in spares:
+    except (FileNotFoundError, NotADirectoryError) as error:
+        for suffix in (PREVIOUS, ".previous") if target.store_object is None else ():  # the latter is format 1's
             with suppress(*_DAMAGE, OSError):
-                return _read(location, target.is_netcdf, group)
-        if not isinstance(error, OSError):
-            raise
+                return _read(target.beside(suffix), target.is_netcdf)
         if target.is_local and not target.is_vacant():
             raise ValueError("it is not a zarr group") from error
         raise FileNotFoundError(f"There is no model at {target}.") from error
