@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 from pyod.models.ecod import ECOD
@@ -9,7 +13,7 @@ from sklearn.ensemble import IsolationForest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 import daskdim
-from benchmarks.studies.datasets import data_folder, labelled, read_tables
+from benchmarks.studies.datasets import data_folder, labelled, read_tables, varying
 from benchmarks.studies.tables import print_contrast, print_table
 
 MOST_ROWS = 20_000
@@ -18,16 +22,31 @@ METRICS = ("simplicial", "minimal_variance", "mahalanobis", "euclidean", "knn")
 
 def scores(rows: np.ndarray) -> dict[str, np.ndarray]:
     own = {metric: daskdim.score(labelled(rows), "sample", metric=metric).to_numpy() for metric in METRICS}
-    return own | {
-        "isolation forest": -IsolationForest(random_state=0).fit(rows).score_samples(rows),
-        "ECOD": ECOD().fit(rows).decision_scores_,
-    }
+    return (
+        {"outliers": daskdim.outliers(labelled(rows), "sample").score.to_numpy()}
+        | own
+        | {
+            "isolation forest": -IsolationForest(random_state=0).fit(rows).score_samples(rows),
+            "ECOD": ECOD().fit(rows).decision_scores_,
+        }
+    )
 
 
-def main() -> None:
-    folder = data_folder(__doc__, "outliers/*.npz")
+def rare_classes(folder: Path) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Tables that had no part in choosing the defaults: each of two classes in turn is cut to 4% of the rows."""
+    rng = np.random.default_rng(0)
+    for name, rows, labels in read_tables(folder, 3000):
+        for label in np.unique(labels)[:2] if len(rows) >= 500 and rows.shape[1] <= 300 else ():
+            usual = np.flatnonzero(labels != label)
+            rare = rng.permutation(np.flatnonzero(labels == label))[: len(usual) // 25]
+            if len(rare) >= 10:
+                kept = np.append(usual, rare)
+                yield f"{name} {label}", varying(rows[kept]), labels[kept] == label
+
+
+def compare(tables: Iterator[tuple[str, np.ndarray, np.ndarray]]) -> pd.DataFrame:
     precisions, areas = {}, {}
-    for name, rows, labels in read_tables(folder / "outliers", MOST_ROWS):
+    for name, rows, labels in tables:
         if name != "election2005":  # its labels are another detector's output
             found = scores(rows)
             precisions[name] = {key: average_precision_score(labels, score) for key, score in found.items()}
@@ -39,10 +58,17 @@ def main() -> None:
         "mean rank": precision.rank(axis=1, ascending=False).mean(),
     }
     print_table(f"Over {len(precision)} sets", pd.DataFrame(summary).rename_axis("detector"))
-    rivals = precision.drop(columns="simplicial")
-    default = pd.DataFrame(dict.fromkeys(rivals, precision["simplicial"]))
-    print_contrast("Average precision of the simplicial distance against each rival", default, rivals)
-    print_table("Average precision", precision, digits=2)
+    rivals = precision.drop(columns="outliers")
+    default = pd.DataFrame(dict.fromkeys(rivals, precision["outliers"]))
+    print_contrast("Average precision of `outliers` against each rival", default, rivals)
+    return precision
+
+
+def main() -> None:
+    folder = data_folder(__doc__, "outliers/*.npz", "clusters/*.npz")
+    warnings.simplefilter("ignore", daskdim.LeftOutWarning)
+    print_table("Average precision", compare(read_tables(folder / "outliers", MOST_ROWS)), digits=2)
+    compare(rare_classes(folder / "clusters"))
 
 
 if __name__ == "__main__":
