@@ -55,7 +55,8 @@ def test_scores_equal_those_from_a_loop_over_each_ring(monkeypatch, compiled_fro
         )
     levels, typical = np.minimum(raw, parts.caps[0]) + pull * raw, parts.typical[0]
     for place, ring in rings.items():
-        wanted[place] = raw[place] / (np.append(levels[ring], typical).mean() + background.FLOOR * typical)
+        lopsided = (np.array([y[ring].mean(), x[ring].mean()]) - place) ** 2 @ parts.slopes[:, 0]
+        wanted[place] = raw[place] / (np.append(levels[ring], typical).mean() + background.FLOOR * typical + lopsided)
     assert_allclose(model.score(scene), wanted)
 
 
@@ -149,6 +150,14 @@ def test_masks_shorten_the_window_and_a_lone_pixel_is_scored(rng):
     found = scene.chunk(x=20).dim.outliers(PIXELS, background=7)
     assert_array_equal(found.score.notnull(), scene.notnull().all("band"))
     assert not found.outlier[32, 35]
+
+
+def test_a_trend_raises_no_alarm_at_the_ends_of_a_series_or_beside_a_hole(rng):
+    steep = series(rng, 2000) + np.arange(2000)[:, None] * np.array([0.5, -0.3, 0.1, 0, 1])
+    steep[700:760] = np.nan
+    steep[[300, 900, 1500], 2] += 12
+    found = steep.dim.outliers("time", background=31, contamination=3 / 1940)
+    assert np.flatnonzero(found.outlier).tolist() == [300, 900, 1500]
 
 
 def test_a_window_over_time_leaves_places_apart(rng):

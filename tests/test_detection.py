@@ -293,3 +293,11 @@ def test_samples_with_gaps_are_flagged_at_about_the_asked_rate(rng, options, gap
         fresh = gappy(4000, gaps)
         assert 0.03 < model.flag(fresh).mean() < 0.08
     assert_allclose(model.contributions(fresh).sum("feature"), model.score(fresh))
+
+
+def test_on_wide_data_both_a_large_event_and_a_local_one_rank_high(rng):
+    factors = rng.standard_normal((120, 5)) / 4
+    factors[20, 0] = 1.2
+    values = factors @ rng.standard_normal((5, 1500)) + rng.standard_normal((120, 1500))
+    values[50, :100] += 2
+    assert set(np.argsort(-table(values).dim.outliers("sample").score.values)[:4]) >= {20, 50}

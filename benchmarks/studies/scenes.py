@@ -20,6 +20,7 @@ from benchmarks.studies.tables import print_table
 SCENES = ("sandiego", "hydice_urban", "abu_urban2", "abu_airport1", "pavia_car", "sandiego_aircraft")
 PIXELS = ("y", "x")
 WIDTH = 21
+IMPLANT = 0.2  # the most by which an implanted target changes a band
 
 
 def precision(truth: xr.DataArray, scores: xr.DataArray | np.ndarray) -> float:
@@ -64,12 +65,12 @@ def with_wild_pixels(scene: xr.Dataset) -> dict[str, float]:
     return moves
 
 
-def implanted(cube: xr.DataArray, share: float) -> dict[str, float]:
-    """Twenty targets of 2 x 2 pixels, each a `share` of a spectrum from elsewhere in the scene."""
+def implanted(cube: xr.DataArray) -> dict[str, float]:
+    """Twenty targets of 2 x 2 pixels, each the local spectrum times its own smooth wave."""
     rng, values = np.random.default_rng(0), cube.to_numpy().astype(float)
-    truth, original = np.zeros(values.shape[:2], int), values.copy()
-    for y, x, from_y, from_x in rng.integers(0, np.tile(np.subtract(truth.shape, 2), 2), (20, 4)):
-        values[y : y + 2, x : x + 2] += share * (original[from_y, from_x] - original[y : y + 2, x : x + 2])
+    truth, across = np.zeros(values.shape[:2], int), np.linspace(0, 2 * np.pi, values.shape[-1])
+    for y, x in rng.integers(0, np.subtract(truth.shape, 2), (20, 2)):
+        values[y : y + 2, x : x + 2] *= 1 + IMPLANT * np.sin(rng.uniform(0.3, 1.5) * across + rng.uniform(0, 2 * np.pi))
         truth[y : y + 2, x : x + 2] = 1
     return anomalies(xr.Dataset({"cube": cube.copy(data=values), "label": (PIXELS, truth)}))
 
@@ -141,7 +142,7 @@ def main() -> None:
     moves = {name: with_wild_pixels(files[name]) for name in SCENES}
     print_table("The largest change from 8 wild pixels", by_scene(moves, with_mean=False))
     others = {name: files[name].cube for name in ("indian_pines", "chiapas")} | {"taizhou": files["taizhou"].cube[0]}
-    print_table("Implanted targets", by_scene({name: implanted(cube[:145, :145], 1) for name, cube in others.items()}))
+    print_table("Implanted targets", by_scene({name: implanted(cube[:145, :145]) for name, cube in others.items()}))
     found = {f"{name} {i + 1}": each for name in SCENES[::5] for i, each in enumerate(targets(files[name]))}
     print_table("Targets: average precision", by_scene(found, with_mean=False))
     print_table("Change on Taizhou: average precision", change(files["taizhou"]), digits=4)

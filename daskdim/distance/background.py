@@ -7,6 +7,7 @@ The constants were chosen on the scenes in docs/evidence-distances.md.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -80,13 +81,15 @@ class Patch:
 class Residuals:
     """Samples less their rings' means, as `values` (*grid, features), with NaN for gaps and unusable ones.
 
-    A sample's ring holds `sizes` others, and its `pull` is about its share in their centres.
+    A sample's ring holds `sizes` others, and its `pull` is about its share in their centres. At an edge or a
+    mask, the ring's middle lies `aside` (*grid, axes) of the sample.
     The grid starts at `origin`.
     """
 
     values: Array
     pull: Array
     sizes: Array
+    aside: Array | None
     origin: tuple[int, ...]
 
     @property
@@ -104,7 +107,8 @@ class Background(Sized):
 
     A neighbour weighs less if the squared length of its product with `lookout` is above `usual`, or its own
     is above `longest`. For each of the detector's scores, `typical` and `caps` are quantiles, and `lone` is the
-    spread where there is no ring.
+    spread where there is no ring. `slopes` (axes, scores) are the scores of a usual change of the centre
+    from one sample to the next, along each axis.
     """
 
     lookout: Array
@@ -114,20 +118,23 @@ class Background(Sized):
     typical: Array
     caps: Array
     lone: Array
+    slopes: Array
 
     @staticmethod
     def of(lookout: Array, lengths: Array, trace: float) -> Background:
         """Enough to find residuals, from the squared `lengths` that `lookout` gives sampled rows, and their `trace`."""
         usual = float(np.quantile(lengths, USUAL)) or float(lengths.mean()) or 1.0
-        return Background(lookout, usual, LONGEST * trace, Standardiser.identity(len(lookout)), *np.ones((3, 1)))
+        return Background(lookout, usual, LONGEST * trace, Standardiser.identity(len(lookout)), *np.ones((4, 1)))
 
-    def calibrated(self, standardiser: Standardiser, scores: Array, uncentred: Array) -> Background:
-        """From the `scores` (rows, k) of sampled residuals, and those of rows that were left `uncentred`."""
+    def calibrated(self, standardiser: Standardiser, scores: Array, uncentred: Array, slopes: Array) -> Background:
+        """From the `scores` (rows, k) of sampled residuals, and the median of those of `uncentred` rows."""
         typical, caps = np.quantile(scores, [0.5, CAP], axis=0)
         typical = np.where(typical > 1e-6 * caps, typical, caps)  # where most of the scene is flat
         typical = np.where(typical > 1e-6 * np.quantile(scores, 0.999, axis=0), typical, scores.mean(axis=0))
-        lone = np.maximum(np.median(uncentred, axis=0), typical) if len(uncentred) else typical
-        return replace(self, standardiser=standardiser, typical=typical, caps=np.maximum(caps, typical), lone=lone)
+        lone = np.maximum(uncentred, typical)
+        return replace(
+            self, standardiser=standardiser, typical=typical, caps=np.maximum(caps, typical), lone=lone, slopes=slopes
+        )
 
     def residuals(self, patch: Patch, reach: Sequence[int], *, is_large: bool = False) -> Residuals:
         """Those that the spreads in the patch's core need. A gap in one feature stays a gap."""
@@ -152,7 +159,13 @@ class Background(Sized):
         known = ~np.isnan(rows[..., 0])
         sizes = np.where(totals > 0, ring_sums(known.astype(rows.dtype), reach, guard, origin)[near], 0)
         pull = np.minimum(1, weights[near] / np.where(totals > 0, totals, 1))
-        return Residuals(values, pull, sizes, tuple(first + span.start for first, span in zip(origin, near)))
+        return Residuals(
+            values,
+            pull,
+            sizes,
+            _aside(known, sizes, reach, origin, near),
+            tuple(first + span.start for first, span in zip(origin, near)),
+        )
 
     def _weights(self, rows: Array) -> Array:
         """1 for usual rows, less for unusual ones, and 0 for wild ones and gaps."""
@@ -176,12 +189,14 @@ class Background(Sized):
         levels[~known] = 0
         # One typical neighbour more steadies the spread of a short ring.
         spreads = (ring_sums(levels, reach, guard, residuals.origin) + typical) / (sizes + 1) + FLOOR * typical
+        if residuals.aside is not None:  # a lopsided ring mistakes a trend for a residual
+            spreads += residuals.aside**2 @ self.slopes[:, :count]
         spreads[residuals.sizes == 0] = self.lone[:count]
         return scores / np.minimum(spreads, np.finfo(scores.dtype).max ** 0.5)
 
     def state(self) -> State:
         weighting = {"lookout": self.lookout, "usual": self.usual, "longest": self.longest}
-        levels = {"typical": self.typical, "caps": self.caps, "lone": self.lone}
+        levels = {"typical": self.typical, "caps": self.caps, "lone": self.lone, "slopes": self.slopes}
         return weighting | levels | {"standardiser": self.standardiser.state()}
 
     @staticmethod
@@ -201,6 +216,18 @@ def plain_residuals(
     sums = ring_sums(weighted, reach, guard, origin)[near]
     means = np.divide(sums[..., :-1], np.where(sums[..., -1:] > 0, sums[..., -1:], 1))
     return np.subtract(rows[near], means, out=means), sums[..., -1]
+
+
+def _aside(known: Array, sizes: Array, reach: Sequence[int], origin: Sequence[int], near: Window) -> Array | None:
+    """From each sample in `near` to the middle of the `known` ones in its ring, or None if every ring is whole."""
+    guard = _guard(reach)
+    if (sizes == math.prod(2 * half + 1 for half in reach) - math.prod(2 * half + 1 for half in guard)).all():
+        return None
+    places = np.moveaxis(np.indices(known.shape, float), 0, -1)
+    return (
+        ring_sums(places * known[..., None], reach, guard, origin)[near] / np.maximum(sizes, 1)[..., None]
+        - places[near]
+    )
 
 
 def _guard(reach: Sequence[int]) -> list[int]:

@@ -266,7 +266,10 @@ class Distance(Model):
     def _locally(self, samples: Samples, scorer: Scorer, *, explains: bool) -> Any:
         assert self._window is not None and self._background is not None
         reach = self._window.reach(samples)
-        return apply_background(samples.source, self._standardiser, self._background, scorer, reach, explains)
+        slopes = dict(zip(self._window.dims, self._background.slopes))  # the data's axes may be in another order
+        along_axes = np.array([slopes.get(str(dim), 0 * self._background.caps) for dim in samples.dims])
+        background = replace(self._background, slopes=along_axes.reshape(len(reach), len(self._background.caps)))
+        return apply_background(samples.source, self._standardiser, background, scorer, reach, explains)
 
     def _flagged(self, score: xr.DataArray) -> xr.Dataset:
         if "outlier" in score.dims:

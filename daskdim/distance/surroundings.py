@@ -16,7 +16,7 @@ from daskdim.blocks.windows import WindowMap, apply_windows
 from daskdim.core.rows import Array, Rows, Sized
 from daskdim.core.spectrum import EPSILON, Scaling
 from daskdim.core.standardiser import RowMap, Standardiser
-from daskdim.distance.background import LOOKOUT_AXES, Background, Patch, Residuals, Window
+from daskdim.distance.background import LOOKOUT_AXES, USUAL, Background, Patch, Residuals, Window
 from daskdim.distance.detector import DistanceOptions
 from daskdim.distance.features import Scorer
 from daskdim.distance.metrics import scoring
@@ -35,7 +35,8 @@ SUM_ROUNDING = 1e-11  # of a feature's deviation: a smaller residual comes from 
 class Patches:
     """The `residuals` around some `windows` of a surveyed archive, and a few of its rows `uncentred`.
 
-    `features` standardises the archive's rows.
+    `features` standardises the archive's rows. `steps` holds, for each axis, a few changes of the rings' means from
+    one sample to the next, taken over a window's width.
     """
 
     archive: Survey
@@ -45,6 +46,7 @@ class Patches:
     windows: list[Window]
     residuals: list[Residuals]
     uncentred: Array
+    steps: list[Array]
 
     @staticmethod
     def of(archive: Survey, reach: tuple[int, ...]) -> Patches:
@@ -56,7 +58,7 @@ class Patches:
         outers = [_widened(window, reach, source.shape) for window in windows]
         rounding = SUM_ROUNDING * np.sqrt(archive.variances)
 
-        def residuals(window: Window, outer: Window, raw: Array) -> tuple[Residuals, Array]:
+        def residuals(window: Window, outer: Window, raw: Array) -> tuple[Residuals, list[Array]]:
             origin = tuple(span.start for span in outer)
             core = tuple(slice(span.start - first, span.stop - first) for span, first in zip(window, origin))
             with np.errstate(all="ignore"):
@@ -66,11 +68,12 @@ class Patches:
             for is_tame in source.numbering.keeps:  # a wild row is no part of the fit
                 tame = is_tame(raw.reshape(-1, raw.shape[-1])).reshape(raw.shape[:-1])
                 found.sizes[~tame[patch.near(reach)]] = 0
-            rows = patch.rows.reshape(-1, len(rounding))
-            return found, rows[:: 1 + len(rows) * len(windows) // PATCH_ROWS[0]].copy()
+            centres = patch.rows[patch.near(reach)] - found.values
+            return found, [_few(each, len(windows)) for each in (patch.rows, *_changes(centres, reach))]
 
         found, few = zip(*in_threads(residuals, windows, outers, _read(archive, outers)))
-        return Patches(archive, features, reach, background, windows, list(found), np.concatenate(few))
+        uncentred, *steps = (np.concatenate(parts) for parts in zip(*few))
+        return Patches(archive, features, reach, background, windows, list(found), uncentred, steps)
 
     def survey(self, sample_size: int) -> Survey:
         """Of the residuals in the windows, as the rows to fit a detector to."""
@@ -95,9 +98,23 @@ class Patches:
         usual = usual & ~np.isnan(self._in_windows(scores)[:, 0])
         for is_tame in survey.source.numbering.keeps:
             usual &= is_tame(self._in_windows([found.values for found in self.residuals]))
-        uncentred = score(self.uncentred).reshape(-1, scores[0].shape[-1])
-        uncentred = uncentred[~np.isnan(uncentred[:, 0])]
-        background = self.background.calibrated(scorer.standardiser, self._in_windows(scores)[usual], uncentred)
+        raw = scoring(
+            replace(
+                scorer,
+                standardiser=replace(scorer.standardiser, mean=0 * scorer.standardiser.mean),
+                allows_for_gaps=False,
+            )
+        )
+
+        def quantile(rows: Array, share: float) -> Array:
+            found = raw(rows).reshape(len(rows), scores[0].shape[-1])
+            return np.nanquantile(found, share, axis=0) if np.isfinite(found).any() else np.zeros(found.shape[1])
+
+        # Only a quadratic score grows with the square of a step.
+        slopes = np.array([quantile(rows, USUAL) * isinstance(scorer.detector, Quadratic) for rows in self.steps])
+        background = self.background.calibrated(
+            scorer.standardiser, self._in_windows(scores)[usual], quantile(self.uncentred, 0.5), slopes
+        )
         with np.errstate(all="ignore"):
             ratios = [background.ratios(found, each, self.reach) for found, each in zip(self.residuals, scores)]
         return background, self._in_windows(ratios)[usual]
@@ -166,6 +183,22 @@ def _weighting(archive: Survey) -> Background:
     root = main.spectrum.axes[:, :count] * np.sqrt(main.weights[:count])
     seen = archive.standardiser.encode_rows(archive.sample, float).values @ root
     return Background.of(archive.lift(root[:-1] if is_reduced else root), np.vecdot(seen, seen), archive.spectrum.trace)
+
+
+def _changes(centres: Array, reach: Sequence[int]) -> list[Array]:
+    """Along each axis, the change of the `centres` (*grid, features) over a window's width, in some places."""
+    changes = []
+    for axis, half in enumerate(reach):
+        lines = np.moveaxis(centres, axis, 0)
+        lag = min(2 * half + 1, len(lines) - 1) if half else 0
+        changes.append((lines[lag::3] - lines[: len(lines) - lag : 3]) / max(lag, 1))
+    return changes
+
+
+def _few(rows: Array, n_patches: int) -> Array:
+    """A patch's part of a small table of `rows` (*grid, features)."""
+    rows = rows.reshape(-1, rows.shape[-1])
+    return rows[:: 1 + len(rows) * n_patches // PATCH_ROWS[0]].copy()
 
 
 def _widened(window: Window, reach: Sequence[int], shape: Sequence[int]) -> Window:

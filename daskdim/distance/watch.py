@@ -20,6 +20,7 @@ QUANTILES = (0.5, 0.9, 0.999)  # an order's centre, its unit, which outliers sel
 HIGHER_GAIN, LOWER_GAIN = 1.25, 0.7  # higher orders catch faults that the main one cannot see; lower ones seldom do
 FLAT_POWER = 0.3  # of the ratio of orders, as the gain of a lower one where the higher ones are flat
 KNEE = 3.0  # units above the centre: Gaussian rows pass it once in 10,000
+FLAT_KNEE = 1.5  # of those orders, so that a row which stands out even from a flat order still comes first
 TAIL_GAIN = 0.15  # beyond the knee, so that noisy bands do not outrank what the main order finds
 
 
@@ -27,13 +28,15 @@ TAIL_GAIN = 0.15  # beyond the knee, so that noisy bands do not outrank what the
 class Watch(Sized):
     """The highest of the `quadratic`'s scores at its `orders`, each put on the scale of the first, the main one.
 
-    The root of a score is counted in `units` above its `centres`. Beyond the knee it counts `slopes` times as much.
+    The root of a score is counted in `units` above its `centres`. Beyond its `knees` it counts `slopes` times
+    as much.
     """
 
     quadratic: Quadratic
     orders: Array
     centres: Array
     units: Array
+    knees: Array
     slopes: Array
 
     @staticmethod
@@ -42,7 +45,7 @@ class Watch(Sized):
         top = min(main.spectrum.rank, max(1, n_rows // ROWS_PER_AXIS))
         orders = np.array([order, *sorted({top, *(2**power for power in range(top.bit_length()))} - {order})])
         ones = np.ones(len(orders))
-        return Watch(several_orders(main, orders), orders, 0 * ones, ones, ones)
+        return Watch(several_orders(main, orders), orders, 0 * ones, ones, ones, ones)
 
     def calibrated(self, scores: Array, n_fitted: float = np.inf) -> Watch:
         """With the scales that make these `scores` (rows, orders) comparable.
@@ -56,10 +59,12 @@ class Watch(Sized):
         units = np.where(highs - centres > 1e-6 * highs, highs - centres, np.sqrt(self.quadratic.mean_scores))
         reaches = np.maximum((tails - centres) / units, 1)
         gains = np.where(self.orders < self.orders[0], LOWER_GAIN, HIGHER_GAIN)
+        knees = np.full(len(gains), KNEE)
         if n_fitted < ROWS_PER_AXIS * self.quadratic.spectrum.rank:
             gains = np.maximum(self.orders[0] / self.orders, 1) ** FLAT_POWER
+            knees[gains > 1] = FLAT_KNEE
         gains[0] = 1
-        return replace(self, centres=centres, units=units / gains, slopes=TAIL_GAIN * reaches[0] / reaches)
+        return replace(self, centres=centres, units=units / gains, knees=knees, slopes=TAIL_GAIN * reaches[0] / reaches)
 
     def following(self, main: Quadratic) -> Watch:
         """The same orders and scales around a main score whose baseline has drifted."""
@@ -71,14 +76,14 @@ class Watch(Sized):
 
     def comparable(self, scores: Array) -> Array:
         """The scores (rows, orders) on the main order's scale, as (orders, rows)."""
-        centres, units, slopes = (
-            each.astype(scores.dtype)[:, None] for each in (self.centres, self.units, self.slopes)
-        )
+        centres, units, knees, slopes = np.array([self.centres, self.units, self.knees, self.slopes], scores.dtype)[
+            ..., None
+        ]
         levels = np.sqrt(scores.T, order="C")
         levels -= centres
         levels /= units
-        beyond = np.maximum(levels - KNEE, 0)
-        np.minimum(levels, KNEE, out=levels)
+        beyond = np.maximum(levels - knees, 0)
+        np.minimum(levels, knees, out=levels)
         levels += np.multiply(beyond, slopes, out=beyond)
         levels *= units[0]
         levels += centres[0]
@@ -88,13 +93,13 @@ class Watch(Sized):
 
     def state(self) -> State:
         """Without the spectrum, which the main score stores."""
-        scales = {"centres": self.centres, "units": self.units, "slopes": self.slopes}
+        scales = {"centres": self.centres, "units": self.units, "knees": self.knees, "slopes": self.slopes}
         return {"weights": self.quadratic.weights, "orders": self.orders} | scales
 
     @staticmethod
     def from_state(state: State, spectrum: Spectrum) -> Watch:
         quadratic = Quadratic(spectrum, state["weights"])
-        return Watch(quadratic, state["orders"], state["centres"], state["units"], state["slopes"])
+        return Watch(quadratic, state["orders"], state["centres"], state["units"], state["knees"], state["slopes"])
 
 
 def several_orders(main: Quadratic, orders: Array) -> Quadratic:
