@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import xarray as xr
 
+from daskdim.blocks.execution import on_one_core
 from daskdim.streams.blanks import Batch, Doubt, Holes
 from daskdim.streams.drift import Baseline, with_earlier_answers
 from daskdim.streams.fingerprints import with_fingerprint
@@ -99,7 +100,8 @@ class Follower:
             self._output.write(*self._affected_by(batch), **facts)
             return
         part = batch.widened(self._baseline.first_needed(batch.start, batch.stop), batch.stop)
-        results, baseline = self._baseline.followed(self._request.decoded(part), self._request.method)
+        # A block's products are small, and on a busy machine BLAS's threads would mostly wait for one another.
+        results, baseline = on_one_core(self._baseline.followed, self._request.decoded(part), self._request.method)
         if baseline is not self._baseline:
             facts |= self._output.new_checkpoint(baseline.to_bytes())
         new = results.isel({self._dim: slice(batch.start - batch.stop, None)})

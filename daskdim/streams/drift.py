@@ -91,12 +91,13 @@ class Baseline:
         """The results of steps from `first_needed`, and the baseline that has learnt their whole blocks."""
         length = steps.sizes[self.dim]
         template = self.model.score(steps.chunk())
-        if self._has_small_blocks:
-            # The last step is repeated to the block's end, since BLAS rounds a product of few rows in another way.
-            steps = steps.compute().isel({self.dim: np.minimum(np.arange(length + -length % self.block), length - 1)})
+        steps = steps.compute() if self._has_small_blocks else steps
         baseline, scores, thresholds = self, [], np.empty(length)
         for start in range(0, length, self.block):
             block = steps.isel({self.dim: slice(start, start + self.block)})
+            if self._has_small_blocks and start + self.block > length:
+                # The last step is repeated to the block's end, since BLAS rounds a product of few rows in another way.
+                block = block.isel({self.dim: np.minimum(np.arange(self.block), length - start - 1)})
             score = baseline.model.score(block).compute()
             scores.append(score.variable)
             thresholds[start : start + self.block] = baseline._threshold
