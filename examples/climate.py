@@ -40,7 +40,7 @@ def main() -> None:
     eofs.transform(sst).to_netcdf(OUTPUT / "climate_indices.nc")
     daskdim.plot.loadings(eofs).savefig(OUTPUT / "climate.png")
 
-    scores = sst.dim.score(**options).to_series()
+    scores = sst.dim.outliers(**options).score.to_series()
     print(f"The most unusual month is {scores.idxmax():%Y-%m}, with the score {scores.max():.1f}.")
     print(f"Wrote {OUTPUT / 'climate.png'}")
 

@@ -4,6 +4,7 @@ import literal
 import numpy as np
 import pytest
 import xarray as xr
+from distributed import Client
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -16,6 +17,7 @@ from support import CountedReads, clustered, overlap, table
 import daskdim
 from daskdim.projection import repeats
 from daskdim.projection.grid import Line
+from daskdim.survey import survey
 
 NEW = ["discriminant", "lpp", "mnf"]
 PIXELS = ("y", "x")
@@ -128,6 +130,27 @@ def test_a_large_scene_is_read_twice_at_most_and_chunks_do_not_show(rng, method)
     chunked = image(reads.array.data.reshape(data.shape)).dim.fit_projection(PIXELS, method=method)
     assert reads.most <= 2
     assert_allclose(chunked.components, data.dim.fit_projection(PIXELS, method=method).components, atol=1e-4)
+
+
+def test_a_cluster_gives_the_axes_of_one_process(rng):
+    data = image(scene(rng, 190, 4)[0].values.repeat(2, axis=1))
+    expected = [data.dim.fit_projection(PIXELS, method=method).components for method in NEW]
+    with Client(n_workers=2, processes=False, protocol="tcp://", host="127.0.0.1", dashboard_address=None):
+        for method, components in zip(NEW, expected):
+            model = data.chunk(y=100, x=201).dim.fit_projection(PIXELS, method=method)
+            assert_allclose(model.components, components, atol=1e-4)
+
+
+@pytest.mark.parametrize("method", NEW)
+@pytest.mark.parametrize("side", [8, 40])
+def test_data_that_is_large_on_both_sides_is_sketched_first(rng, monkeypatch, method, side):
+    for name, value in (("WIDE", 30), ("LARGEST_SQUARE", 30), ("SKETCH_RANK", 12)):
+        monkeypatch.setattr(survey, name, value)
+    halves = np.arange(side**2).reshape(side, side) < side**2 / 2
+    data = image(rng.standard_normal((side, side, 100)) + 2 * halves[..., None] * rng.standard_normal(100))
+    model = data.dim.fit_projection(PIXELS, method=method, n_components=2)
+    assert model.report["randomized_svd_rank"] == 12
+    assert abs(np.corrcoef(model.transform(data).values[..., 0].ravel(), halves.ravel())[0, 1]) > 0.95
 
 
 @pytest.mark.parametrize("method", NEW)

@@ -191,7 +191,7 @@ def _loadings(survey: Survey, axes: Axes, count: int) -> tuple[Standardiser, Loa
     variances, principal = principal_range(survey.spectrum)
     directions = axes.directions[:, :count]
     covariances = principal @ (variances[:, None] * (principal.T @ directions))
-    own_variances = np.vecdot(directions, covariances, axis=0)
+    own_variances = np.vecdot(directions.T, covariances.T)
     is_pca = axes.are_orthonormal and axes.are_uncorrelated  # whose covariances follow from its basis
     standardiser = survey.onto(directions if is_pca else np.hstack([directions, covariances]))  # one pass lifts both
     assert standardiser.basis is not None

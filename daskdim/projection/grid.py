@@ -20,14 +20,14 @@ class Line(NamedTuple):
     stride: int
     length: int
 
-    def index(self, positions: Array) -> Array:
+    def along(self, positions: Array) -> Array:
         """How far along the line these positions are."""
         return positions // self.stride % self.length
 
     def keys(self, positions: Array) -> Array:
         """The positions that these rows would have, were this line the last dimension."""
         places = positions // (self.stride * self.length) * self.stride + positions % self.stride
-        return places * self.length + self.index(positions)
+        return places * self.length + self.along(positions)
 
     def pairs(self, positions: Array, least: int, most: int) -> tuple[Array, Array]:
         """Indices of rows, and of the first row from `least` to `most` steps further along the same line."""

@@ -36,7 +36,7 @@ class Loadings(Sized):
     @property
     def explained(self) -> Array:
         """The share of the features' variance that each component rebuilds."""
-        return self.variances * np.vecdot(self.patterns, self.patterns, axis=0) / self.feature_variances.sum()
+        return self.variances * np.vecdot(self.patterns.T, self.patterns.T) / self.feature_variances.sum()
 
     @property
     def correlations(self) -> Array:

@@ -57,7 +57,7 @@ def adjacent_steps(survey: Survey, lines: Sequence[Line]) -> Rows:
     origins = survey.sample.take(slice(STEPS // len(lines)))
     origins = origins.take(origins.ascending_order())
     ends = [
-        np.where(line.index(origins.positions) + 1 < line.length, origins.positions + line.stride, -1)
+        np.where(line.along(origins.positions) + 1 < line.length, origins.positions + line.stride, -1)
         for line in sorted(lines, key=attrgetter("stride"))
     ]
     reached = survey.sample

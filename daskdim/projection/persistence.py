@@ -71,5 +71,5 @@ def _pairs(survey: Survey, time: Line, least: int, most: int) -> tuple[Array, Ar
 
 def _correlation(earlier: Array, later: Array) -> Array:
     """Of centred values, along the first axis."""
-    squares = np.vecdot(earlier, earlier, axis=0) + np.vecdot(later, later, axis=0)
-    return 2 * np.vecdot(earlier, later, axis=0) / np.maximum(squares, np.finfo(float).tiny)
+    squares = (earlier**2 + later**2).sum(axis=0)
+    return 2 * (earlier * later).sum(axis=0) / np.maximum(squares, np.finfo(float).tiny)

@@ -137,7 +137,7 @@ def _glance(survey: Survey, lines: Sequence[Line]) -> Rows:
     _, firsts, counts = np.unique(_hashes(sample.values), return_index=True, return_counts=True)
     centre = sample.positions[firsts[np.argmin(counts)]]
     side = min(GLANCE, max(2, int((GLANCE_ELEMENTS / source.n_features) ** (1 / len(lines)))))
-    starts = [max(0, min(line.index(centre) - side // 2, line.length - side)) for line in lines]
+    starts = [max(0, min(int(line.along(centre)) - side // 2, line.length - side)) for line in lines]
     window = tuple(slice(start, min(start + side, line.length)) for start, line in zip(starts, lines))
     values = as_table([np.asarray(array[window]) for array in source.arrays], len(lines), source.dtype)
     return Rows(values, source.numbering.positions(window))
@@ -153,7 +153,7 @@ def _hashes(values: Array) -> Array:
 def _slices(lines: Sequence[Line], rows: Rows) -> Slices:
     hashes, slices = _hashes(rows.values), []
     for line in lines:
-        index = line.index(rows.positions)
+        index = line.along(rows.positions)
         places = (rows.positions - index * line.stride).astype(np.uint64)
         slices.append(_sums(index, scramble(hashes + scramble(places, 0), 0)))
     return slices

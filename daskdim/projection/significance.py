@@ -105,7 +105,7 @@ class Surrogates(Sized):
 
     @staticmethod
     def from_state(state: State) -> Surrogates:
-        return Surrogates(**state | {"persistence": Persistence.from_state(state["persistence"])})
+        return replace(Surrogates(**state), persistence=Persistence.from_state(state["persistence"]))
 
 
 def _red_noise(noise: Array, correlations: Array | None, length: int) -> Array:
