@@ -1,7 +1,7 @@
 """The axes that separate groups: a discriminant analysis in which neighbours stand in for classes.
 
 Wide directions without structure make the first neighbours poor, so they are found again in the metric learnt.
-The constants were chosen on half of the tables of docs/evidence-projections.md, and checked on the other half.
+The constants are those that did well on both halves of the tables of docs/evidence-projections.md.
 """
 
 from __future__ import annotations

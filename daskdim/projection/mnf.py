@@ -23,7 +23,7 @@ EIGENVALUE = "variance / noise"
 SEEKS_NEIGHBOURS = False
 STEPS = 32_768  # more changed nothing on scenes of 200 bands
 PILOT_STEPS = 8192  # enough for the leading axes, by which edges are told
-# The next two were chosen on Indian Pines, and checked on the Chiapas and Taizhou scenes.
+# The next two were chosen on the scenes of docs/evidence-projections.md, and checked on a Landsat pair of Taizhou.
 LARGEST_RIDGE = 0.1  # of the mean noise; among r directions it is 1 / r, since their faintest are then far fainter
 EDGE_AXES = 3  # a step that is long along this many leading axes crosses an edge
 
