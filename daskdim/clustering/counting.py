@@ -29,9 +29,7 @@ ROWS_PER_CLUSTER = 10  # no more counts are tried than leave a cluster this many
 TRIAL_ROWS = 1024  # the silhouette needs the distance between every two
 TRIAL_AXES = 32  # leading principal axes: enough to span the most centres
 STARTS = 3  # the fewest for which a start can be outvoted
-# Rounds of shrinking, and the share of the mean variance within clusters to which a direction is shrunk.
-# With these, simulated streaks stayed whole, and the tuning tables did as well as without.
-SHRINKING_ROUNDS, SHRUNK_SHARE = 3, 0.3
+SHRINKING_ROUNDS = 3  # with these, simulated streaks stayed whole
 ITERATIONS_AFTER_MERGING = 3  # only the merged cluster's border moves
 
 
@@ -58,7 +56,7 @@ def choose_count(rows: Rows, noise: float, seed: int) -> tuple[int, dict[str, An
 
 
 def _with_round_clusters(rows: Rows, count: int, rng: np.random.Generator) -> Rows:
-    """The rows, shrunk along the directions in which small clusters are long, as a change of light makes them.
+    """The rows, shrunk along the directions in which small clusters are longer than average, as under uneven light.
 
     The fit follows such streaks. Plain K-means cuts them into pieces, and the criterion would count those.
     """
@@ -67,7 +65,7 @@ def _with_round_clusters(rows: Rows, count: int, rng: np.random.Generator) -> Ro
         groups = map(rows.take, members_of(euclidean_start(shrunk, count, rng), count))
         within = sum(Moments.of(group.values, group.weights).scatter for group in groups)
         variances, axes = np.linalg.eigh(within / rows.weights_or_ones().sum())
-        shrunk = rows.with_values(rows.values @ axes / np.sqrt(variances.clip(SHRUNK_SHARE * variances.mean() + least)))
+        shrunk = rows.with_values(rows.values @ axes / np.sqrt(variances.clip(variances.mean() + least)))
     return shrunk
 
 
