@@ -27,14 +27,19 @@ def make_scene() -> xr.Dataset:
 def main() -> None:
     OUTPUT.mkdir(exist_ok=True)
     scene = make_scene()
-    figure, panels = plt.subplots(1, 2, figsize=(11, 4), layout="constrained")
-    for metric, panel in zip(("euclidean", "simplicial"), panels):
-        model = scene.reflectance.dim.fit_clusters(dims=("y", "x"), n_clusters=4, metric=metric)
+    choices = {
+        "plain K-means": {"n_clusters": 4, "metric": "euclidean"},
+        "own shapes": {"n_clusters": 4},
+        "smoothed, count chosen": {"n_clusters": "auto", "smooth": 5},
+    }
+    figure, panels = plt.subplots(1, 3, figsize=(16, 4), layout="constrained")
+    for (title, options), panel in zip(choices.items(), panels):
+        model = scene.reflectance.dim.fit_clusters(dims=("y", "x"), **options)
         labels = model.predict(scene.reflectance).compute()
         clear = labels.to_numpy() >= 0
         agreement = adjusted_rand_score(scene.material.to_numpy()[clear], labels.to_numpy()[clear])
         print(f"{model}\nAdjusted Rand index against the materials: {agreement:.2f}\n")
-        daskdim.plot.label_map(labels, ax=panel).set_title(metric)
+        daskdim.plot.label_map(labels, ax=panel).set_title(title)
     figure.savefig(OUTPUT / "clustering.png")
     model.save(OUTPUT / "clustering.zarr")
     print(f"Wrote {OUTPUT / 'clustering.png'} and {OUTPUT / 'clustering.zarr'}")
