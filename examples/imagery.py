@@ -33,15 +33,14 @@ def main() -> None:
     after["swir2"][100:106, 160:168] += 6  # a smouldering patch
     before, after = before.chunk(y=75), after.chunk(y=75)
 
-    # The patch breaks the relation between the bands, which only a high order sees. The highest is Mahalanobis.
-    before.dim.fit_distance(dims=("y", "x"), metric="mahalanobis", contamination=0.001).save(OUTPUT / "baseline.zarr")
+    # The patch only breaks the relation between the bands. A threshold watches the high orders that see it.
+    before.dim.fit_distance(dims=("y", "x"), contamination=0.001).save(OUTPUT / "baseline.zarr")
     baseline = daskdim.load(OUTPUT / "baseline.zarr")
     found = baseline.outliers(after)
     found.to_zarr(OUTPUT / "outliers.zarr", mode="w", consolidated=False)
 
-    worst = after.isel(found.score.compute().argmax(...))
-    shares = baseline.contributions(worst).to_dataarray("band").to_series()
-    print(f"{int(found.outlier.sum())} pixels are flagged. The highest score comes mostly from {shares.idxmax()}.")
+    print(f"{int(found.outlier.sum())} pixels are flagged. The most unusual places:")
+    print(baseline.top(after, 3)[["y", "x", "score", "samples", "feature_1"]])
 
     figure, panels = plt.subplots(1, 3, figsize=(15, 3.8), layout="constrained")
     daskdim.plot.label_map(before.dim.cluster(dims=("y", "x"), n_clusters=3), ax=panels[0])

@@ -73,7 +73,7 @@ class Patch:
             return self.rows
         units = np.sqrt(imputer.covariance.diagonal()) * self.features.scale
         units = np.where(units > 0, units, 1)
-        regressions = imputer._precision / imputer._precision.diagonal() * units / units[:, None]
+        regressions = imputer.precision / imputer.precision.diagonal() * units / units[:, None]
         return self.rows @ regressions.astype(self.rows.dtype)
 
 
