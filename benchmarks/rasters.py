@@ -17,7 +17,7 @@ BANDS, COMPONENTS, TILE = 6, 3, 512
 # rioxarray on Dask: the readings of a fit, and a last one that writes as many float32 bands as the projection has.
 PEER = f"""
 import sys, threading, rioxarray
-scene = rioxarray.open_rasterio(sys.argv[1], masked=True, lock=False, chunks=(-1, 1024, 1024))
+scene = rioxarray.open_rasterio(sys.argv[1], masked=True, lock=False, chunks=dict(band=-1, y=1024, x=1024))
 for _ in range(int(sys.argv[3]) - 1):
     scene.data.map_blocks(lambda block: block[:1, :1, :1].copy()).compute()
 scene[:{COMPONENTS}].drop_encoding().rio.to_raster(sys.argv[2], tiled=True, lock=threading.Lock())
@@ -39,15 +39,17 @@ def make_scene(path: Path, side: int) -> None:
             file.write(pixels.transpose(2, 0, 1), window=window)
 
 
-def measured(output: Path, *arguments: object) -> tuple[float, float, float]:
-    """The seconds, CPU seconds and peak GB of a fresh Python process."""
+def measured(output: Path, *arguments: object) -> tuple[float, float, float, int]:
+    """The seconds, CPU seconds, peak GB and bytes read of a fresh Python process, on Linux."""
     output.unlink(missing_ok=True)
     start = time.perf_counter()
     process = subprocess.Popen([sys.executable, *map(str, arguments)], env=os.environ | {"GDAL_CACHEMAX": "64"})
+    os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)  # its counters last until it is reaped
+    seconds, read = time.perf_counter() - start, int(Path(f"/proc/{process.pid}/io").read_text().split()[1])
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise RuntimeError(f"The job failed with status {status}.")
-    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e6
+    return seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e6, read
 
 
 def main(folder: str, side: str = "10000") -> None:
@@ -55,13 +57,14 @@ def main(folder: str, side: str = "10000") -> None:
     if not scene.exists():
         with rasterio.Env(GDAL_CACHEMAX=1 << 26):  # a child's peak memory starts from its parent's
             make_scene(scene, int(side))
-    print("| Method | Readings | Seconds | CPU seconds | Peak GB | Peer's seconds | Peer's CPU seconds | Ratio |")
-    for method, readings in (("nndim", 3), ("pca", 2)):
-        job = ("project", scene, output, "-d", "y,x", "-n", COMPONENTS, "--method", method)
-        seconds, cpu, peak = measured(output, "-m", "daskdim", *job)
-        peer, peer_cpu, _ = measured(output, "-c", PEER, scene, output, readings)
-        figures = f"{seconds:.1f} | {cpu:.1f} | {peak:.2f} | {peer:.1f} | {peer_cpu:.1f} | {seconds / peer:.1f}"
-        print(f"| {method} | {readings} | {figures} |")
+    print("| Options | Readings | Peak GB | CPU seconds | Peer's | Ratio | Seconds | Peer's | Ratio |")
+    for options in ("--method pca", "--queries 16384", "--queries auto"):
+        job = ("project", scene, output, "-d", "y,x", "-n", COMPONENTS, *options.split())
+        seconds, cpu, peak, read = measured(output, "-m", "daskdim", *job)
+        readings = round(read / scene.stat().st_size)
+        peer, peer_cpu, *_ = measured(output, "-c", PEER, scene, output, readings)
+        figures = " | ".join(f"{each:.1f}" for each in (cpu, peer_cpu, cpu / peer_cpu, seconds, peer, seconds / peer))
+        print(f"| {options} | {readings} | {peak:.2f} | {figures} |", flush=True)
 
 
 if __name__ == "__main__":
