@@ -227,3 +227,10 @@ def test_sampled_simplices_in_float32_agree_with_float64(order):
     values = (clustered(400, 8)[0] * np.geomspace(1, 1e-3, 8)).astype("f4")
     model = table(values).dim.fit_distance("sample", delta=1, order=order, n_simplices=500, standardize=order == 3)
     assert_allclose(model.score(table(values)), model.score(table(values.astype(float))), rtol=1e-4)
+
+
+@pytest.mark.parametrize("metric", ["knn", "slof"])
+def test_enlarging_an_image_changes_no_neighbour_score(rng, metric):
+    small = xr.DataArray(rng.standard_normal((15, 18, 4)), dims=("y", "x", "band"))
+    large = small.isel(y=np.arange(15).repeat(4), x=np.arange(18).repeat(4))
+    assert_allclose(large.dim.score(("y", "x"), metric=metric)[::4, ::4], small.dim.score(("y", "x"), metric=metric))

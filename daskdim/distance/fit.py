@@ -17,12 +17,14 @@ from daskdim.distance import thresholds
 from daskdim.distance.detector import Detector, DistanceOptions, Facts
 from daskdim.distance.metrics import MetricName, detector_for, fit_detector, scorer_of
 from daskdim.distance.model import Distance
+from daskdim.distance.neighbour_scores import NeighbourScore
 from daskdim.distance.quadratic import Quadratic
 from daskdim.distance.surroundings import Patches
 from daskdim.distance.watch import Watch
 from daskdim.labelled.variables import Data, Names
 from daskdim.labelled.windows import Widths, Window
 from daskdim.model.fitting import By, FeatureWeights, FitInput, Trim
+from daskdim.projection.repeats import with_rows_once, with_slices_once
 from daskdim.survey import trimming
 from daskdim.survey.gaps import Missing
 from daskdim.survey.survey import LARGEST_SQUARE, SKETCH_RANK, WIDE, Survey
@@ -162,8 +164,9 @@ def _fit(chosen: Mapping[str, Any], *, for_new_rows: bool) -> Distance:
     window, share = Window.of("background", chosen["background"], given.samples), chosen["contamination"]
     share = None if share is None else arguments.between("contamination", share, 0, 1)
     job = _Job(given, options.checked(), share, for_new_rows, detects=share is not None or window is not None)
-    survey = given.survey(by_share=False, sample_size=job.sample_size)
-    return job.plain(survey) if window is None else job.with_background(survey, window)
+    if window is not None:
+        return job.with_background(job.survey(given), window)
+    return job.plain(job.survey_without_copies() if detector_for(options) is NeighbourScore else job.survey(given))
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,6 +185,21 @@ class _Job:
         return max(
             _rows_needed(self.given, self.options), trims * trimming.rows_to_sample(self.given.source.n_features)
         )
+
+    def survey(self, given: FitInput) -> Survey:
+        return given.survey(by_share=False, sample_size=self.sample_size)
+
+    def survey_without_copies(self) -> Survey:
+        """In an enlarged image, a pixel's nearest neighbours would all be its own copies."""
+        given = self.given
+        survey = first = self.survey(given)
+        for thinned in with_slices_once, with_rows_once:
+            if (fewer := thinned(given, survey)) is not None:
+                given, survey = fewer, self.survey(fewer)
+        if survey is first:
+            return survey
+        left_out = {key: first.report[key] for key in ("rows_masked", "rows_omitted", "rows_trimmed", "rows_wild")}
+        return replace(survey, report=survey.report | left_out | {"rows_repeated": first.n_rows - survey.n_rows})
 
     def plain(self, survey: Survey) -> Distance:
         """Each sample is scored on its own."""

@@ -224,7 +224,7 @@ def _windows_at(positions: Array, source: Source, reach: Sequence[int]) -> list[
     for axis in np.argsort(source.numbering.strides):  # in the order of `dims`, whichever way the data is stored
         while sides[axis] < source.shape[axis] and rows_read() * PATCHES[1] < budget:
             sides[axis] *= 2
-    places = positions[:, None] // np.array(source.numbering.strides) % np.array(source.shape)
+    places = positions[: 8 * PATCHES[1], None] // np.array(source.numbering.strides) % np.array(source.shape)
     corners = list(dict.fromkeys(map(tuple, (places // sides * sides).tolist())))
     return [
         tuple(slice(first, min(first + side, size)) for first, side, size in zip(corner, sides, source.shape))
