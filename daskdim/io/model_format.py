@@ -59,13 +59,12 @@ def _is_as_declared(array: Any, node: Mapping[str, Any], structure: Any) -> bool
         return False
     if "shape" in node:
         return tuple(array.shape) == tuple(node["shape"])
-    # Format 1 has no shapes. But its arrays run along features, fitted rows, sampled simplices or a short attribute.
+    # Format 1 has no shapes. But its large arrays run along the features, or a scorer's along rows or simplices.
     parts = structure["fields"]
-    fields = parts["layout"]["fields"]["fields"]
-    features = sum(math.prod(field["fields"]["shape"]) for field in fields)
-    rows = parts["report"]["mapping"]["rows_used"]
-    simplices = parts.get("metric", {}).get("fields", {}).get("n_simplices", 0)
-    return bool(math.prod(array.shape) <= max(features * max(features, rows, simplices) + simplices, _SHORT))
+    longest = sum(math.prod(field["fields"]["shape"]) for field in parts["layout"]["fields"]["fields"])
+    if node["array"].startswith("scorer"):
+        longest = max(longest, parts["report"]["mapping"]["rows_used"], parts["metric"]["fields"]["n_simplices"])
+    return bool(math.prod(array.shape) <= _SHORT or max(array.shape) <= longest)
 
 
 def _flatten(state: State) -> tuple[str, dict[str, Array]]:
