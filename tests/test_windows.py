@@ -10,10 +10,11 @@ import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from daskdim.blocks import overlap
 from daskdim.blocks.source import Numbering, Source, strides_of
 from daskdim.blocks.windows import WindowMap, apply_windows
 from daskdim.core.standardiser import RowMap, Standardiser
-from daskdim.core.windows import box_sums, ring_sums, window_means
+from daskdim.core.windows import box_sums, ring_sums
 from daskdim.labelled.layout import Layout
 from daskdim.labelled.windows import Window
 
@@ -35,8 +36,8 @@ def with_gaps(shape):
     return np.where(rng.random((*shape, 1)) < 0.2, np.nan, rng.standard_normal((*shape, 2)))
 
 
-def ring_means(reach, guard, patch, origin, core=()):
-    return window_means(patch, reach, origin, guard)[0][core]
+def rings(reach, guard, patch, origin, core=()):
+    return ring_sums(np.nan_to_num(patch), reach, guard, origin)[core]
 
 
 @quick
@@ -44,37 +45,31 @@ def ring_means(reach, guard, patch, origin, core=()):
 def test_boxes_and_rings_are_the_sums_of_their_samples(axes):
     shape, reach, guard, origin = zip(*axes)
     values = np.random.default_rng(0).integers(100, size=shape)
-    boxes, rings = box_sums(values, reach, origin), ring_sums(values, reach, guard, origin)
+    boxes, around = box_sums(values, reach, origin), ring_sums(values, reach, guard, origin)
     places = np.moveaxis(np.indices(shape), 0, -1)
     for index in np.ndindex(shape):
         away = np.abs(places - index)
         inside = (away <= reach).all(axis=-1)
         assert boxes[index] == values[inside].sum()
-        assert rings[index] == values[inside & (away > guard).any(axis=-1)].sum()
+        assert around[index] == values[inside & (away > guard).any(axis=-1)].sum()
 
 
 def test_a_wild_value_reaches_only_the_windows_that_hold_it():
     values = with_gaps((30, 30)).astype(np.float32)
     values[14, 14] = 0
-    clean = ring_means((4, 4), (1, 1), values, (0, 0))
+    clean = rings((4, 4), (1, 1), values, (0, 0))
     values[14, 14] = 1e20
-    changed = (ring_means((4, 4), (1, 1), values, (0, 0)) != clean).any(axis=-1)
+    changed = (rings((4, 4), (1, 1), values, (0, 0)) != clean).any(axis=-1)
     expected = np.zeros((30, 30), bool)
     expected[10:19, 10:19], expected[13:16, 13:16] = True, False
     np.testing.assert_array_equal(changed, expected)
-
-
-def test_gaps_shorten_a_window():
-    means, counts = window_means(np.array([[1.0], [np.nan], [5], [np.inf], [np.nan], [np.nan]]), (1,), (0,))
-    np.testing.assert_array_equal(means[:, 0], [1, 3, 5, 5, np.nan, np.nan])
-    np.testing.assert_array_equal(counts, [1, 2, 1, 1, 0, 0])
 
 
 @quick
 @given(grids, st.booleans())
 def test_neither_chunks_nor_patches_change_a_bit(axes, raw):
     shape, reach, guard, chunks = zip(*axes)
-    values, function = with_gaps(shape), partial(ring_means, reach, guard)
+    values, function = with_gaps(shape), partial(rings, reach, guard)
     row_map = None if raw else RowMap(Standardiser.identity(2), np.negative, float, shape=(2,))
     window_map = WindowMap(row_map, function, reach, float, (2,), patch_elements=64)
     expected = function(values if raw else -values, (0,) * len(shape))
@@ -82,6 +77,21 @@ def test_neither_chunks_nor_patches_change_a_bit(axes, raw):
     lazy = apply_windows("test", source_of(values, chunks), window_map)
     assert lazy.chunks[:-1] == da.empty(shape, chunks=chunks).chunks
     np.testing.assert_array_equal(lazy.compute(scheduler="synchronous"), expected)
+
+
+@pytest.mark.parametrize(("shape", "chunks"), [((50, 61), (20, 25)), ((45, 3, 50), (22, 2, 20))])
+def test_long_lines_of_blocks_are_read_twice_for_the_same_result(monkeypatch, shape, chunks):
+    monkeypatch.setattr(overlap, "LINE_BYTES", 0)
+    values, reads = with_gaps(shape), []
+    array = da.from_array(values, (*chunks, 2)).map_blocks(lambda block: reads.append(1) or block, meta=values)
+    reach = (2, 1) if len(shape) == 2 else (1, 0, 2)
+    function = partial(rings, reach, (0,) * len(shape))
+    for row_map in None, RowMap(Standardiser.identity(2), np.positive, float, shape=(2,)):
+        reads.clear()
+        source = Source((array,), shape, Numbering(strides_of(shape)))
+        found = apply_windows("test", source, WindowMap(row_map, function, reach, float, (2,))).compute()
+        np.testing.assert_array_equal(found, function(values, (0,) * len(shape)))
+        assert len(reads) == 2 * array.npartitions
 
 
 @pytest.mark.parametrize("shape", [(0, 5), (1, 5), (6, 5), ()])

@@ -66,6 +66,7 @@ def _apply_lazily(name: str, source: Source, window_map: WindowMap, halo: tuple[
     import dask.array as da
 
     from daskdim.blocks.chunked import Grid, sample_chunks, whole_rows
+    from daskdim.blocks.overlap import overlapped
 
     ndim, given = len(halo), sample_chunks(source)
     if source.n_samples == 0:
@@ -74,13 +75,13 @@ def _apply_lazily(name: str, source: Source, window_map: WindowMap, halo: tuple[
         rows = da.concatenate([whole_rows(array, given).astype(source.dtype) for array in source.arrays], axis=-1)
     else:
         rows = apply(f"{name}-rows", source, window_map.row_map)
-    chunks = _patch_chunks(given, halo, limit)
+    chunks = _patch_chunks(given, halo, max(limit, BLOCK_ELEMENTS // rows.shape[-1]))
     patches = rows.rechunk((*chunks, -1))
     if depth := {axis: half for axis, half in enumerate(halo) if half and len(chunks[axis]) > 1}:
-        patches = da.overlap.overlap(patches, depth, boundary="none", allow_rechunk=False)
+        patches = overlapped(patches, depth)
     trailing = window_map.shape or (1,)  # in place of the patches' last axis, which Dask would copy to drop it
     results = da.map_blocks(
-        _PatchMap(Grid(tuple(chunks)).window, halo, source.shape, window_map.dtype, trailing),
+        _PatchMap(Grid(tuple(chunks)).window, halo, source.shape, limit, window_map.dtype, trailing),
         patches,
         share("window-function", window_map.function),
         name=new_key(name),
@@ -93,17 +94,30 @@ def _apply_lazily(name: str, source: Source, window_map: WindowMap, halo: tuple[
 
 @dataclass(frozen=True)
 class _PatchMap:
+    """Takes a block with its halo through the function, in patches of about `limit` samples."""
+
     window_of: Callable[[Sequence[int]], tuple[slice, ...]]
     halo: tuple[int, ...]
     grid_shape: tuple[int, ...]
+    limit: int
     dtype: DTypeLike
     trailing: tuple[int, ...]
 
-    def __call__(self, patch: Array, function: Callable[..., Array], block_id: Sequence[int] = ()) -> Array:
-        window = self.window_of(block_id)
-        outer = _with_halo(window, self.halo, self.grid_shape)
-        results = on_one_core(_on_patch, function, np.ma.filled(patch, np.nan), window, outer)
-        return results.astype(self.dtype, copy=False).reshape((*results.shape[: len(window)], *self.trailing))
+    def __call__(self, block: Array, function: Callable[..., Array], block_id: Sequence[int] = ()) -> Array:
+        window, block = self.window_of(block_id), np.ma.filled(block, np.nan)
+        shape, corner = [span.stop - span.start for span in window], [span.start for span in window]
+        first = [-span.start for span in _with_halo(window, self.halo, self.grid_shape)]
+        out = np.empty((*shape, *self.trailing), self.dtype)
+        for part in windows_of(_patch_chunks([(size,) for size in shape], self.halo, self.limit)):
+            inner = _moved(part, corner)
+            outer = _with_halo(inner, self.halo, self.grid_shape)
+            results = on_one_core(_on_patch, function, block[_moved(outer, first)], inner, outer)
+            out[part] = results.reshape(out[part].shape)
+        return out
+
+
+def _moved(window: Sequence[slice], steps: Sequence[int]) -> tuple[slice, ...]:
+    return tuple(slice(span.start + step, span.stop + step) for span, step in zip(window, steps))
 
 
 def _with_halo(window: Sequence[slice], halo: Sequence[int], shape: Sequence[int]) -> tuple[slice, ...]:
@@ -115,8 +129,7 @@ def _with_halo(window: Sequence[slice], halo: Sequence[int], shape: Sequence[int
 def _on_patch(function: Callable[..., Array], patch: Array, window: Sequence[slice], outer: Sequence[slice]) -> Array:
     """The results in `window`, from the patch over `outer`."""
     origin = tuple(span.start for span in outer)
-    core = tuple(slice(span.start - first, span.stop - first) for span, first in zip(window, origin))
-    return function(patch, origin, core)
+    return function(patch, origin, _moved(window, [-first for first in origin]))
 
 
 def _patch_chunks(chunks: Sequence[Sequence[int]], halo: Sequence[int], limit: int) -> list[tuple[int, ...]]:

@@ -45,7 +45,8 @@ def choose_count(rows: Rows, noise: float, seed: int) -> tuple[int, dict[str, An
     weights = rows.weights_or_ones() / rows.weights_or_ones().sum()
     distances = np.sqrt(distances_to(rows.values)(rows.values))
     links = _nearest(distances, min(ROWS_PER_CLUSTER, (len(rows) - 1) // 2))
-    criterion, agreement = [], []
+    criterion: list[float] = []
+    agreement: list[float] = []
     for count, (best, *others) in _partitions(rows, most, rng):
         both = _silhouette(best, count, distances, weights), _modularity(best, links, weights)
         criterion.insert(0, float(np.prod(np.maximum(both, 0))))

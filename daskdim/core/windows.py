@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from daskdim.core.rows import Array, complete_rows
+from daskdim.core.rows import Array
 
 
 def box_sums(values: Array, reach: Sequence[int], origin: Sequence[int]) -> Array:
@@ -36,23 +36,6 @@ def ring_sums(values: Array, reach: Sequence[int], guard: Sequence[int], origin:
         if inner and axis != axes[-1]:
             values = _along(values, axis, start, inner)
     return np.zeros_like(values) if ring is None else ring
-
-
-def window_means(
-    values: Array, reach: Sequence[int], origin: Sequence[int], guard: Sequence[int] | None = None
-) -> tuple[Array, Array]:
-    """The means (*grid, k) over each box, or each ring outside a `guard`, and how many samples (*grid) each holds.
-
-    A sample of `values` (*grid, k) with a NaN or an infinity is a gap. A window of gaps alone has the mean NaN.
-    """
-    width = values.shape[-1]
-    known = complete_rows(values.reshape(-1, width)).reshape(values.shape[:-1])
-    counted = np.empty((*known.shape, width + 1), values.dtype)
-    counted[..., :width], counted[..., width] = values, 1
-    counted[~known] = 0
-    with np.errstate(over="ignore", invalid="ignore"):
-        sums = box_sums(counted, reach, origin) if guard is None else ring_sums(counted, reach, guard, origin)
-        return sums[..., :width] / sums[..., width:], sums[..., width]
 
 
 def _along(values: Array, axis: int, origin: int, half: int, guard: int | None = None) -> Array:
