@@ -153,6 +153,15 @@ def test_files_without_times_are_joined_in_the_order_of_their_numbers_and_repeat
     assert "Several files hold time=5" in run("score overlap-*.nc other.nc -d time,x", 1).err
 
 
+@pytest.mark.parametrize("output", ["out.zarr", "out.nc"])
+def test_files_of_unequal_lengths_and_their_codecs_do_not_trouble_the_output(output):
+    data = DATA.assign_coords(run=("time", np.arange(12) // 4), site=("x", list("abcdefghijklmnopqrst")))
+    for start, stop in [(0, 2), (2, 7), (7, 12)]:
+        data.isel(time=slice(start, stop)).to_zarr(f"part-{start}.zarr", zarr_format=3)
+    run(f"score part-*.zarr {output} -d time,x --contamination 0.1")
+    assert_written(output, daskdim.outliers(data, DIMS, contamination=0.1))
+
+
 def test_files_of_one_moment_each_are_joined_along_time():
     dated = DATA[["level"]].assign_coords(time=xr.date_range("2001", periods=12))
     for step in range(12):

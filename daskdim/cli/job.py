@@ -21,6 +21,7 @@ from daskdim.io.messages import printable, without_secrets
 from daskdim.io.model_files import require_model
 from daskdim.io.replacing import require_room
 from daskdim.io.results import names_a_format, require_result_room, write_result
+from daskdim.labelled.results import as_coordinate
 
 
 def say(text: str, urls: Collection[str] = ()) -> None:
@@ -54,9 +55,7 @@ class Input:
         for name in result.coords.keys() & self.stored.coords.keys():
             stored, dated = self.stored.variables[name], self.data.variables[name]
             if stored.dtype != dated.dtype and dated.equals(result.variables[name]):
-                stored = stored.copy(deep=False)
-                stored.attrs.pop("bounds", None)
-                result = result.assign_coords({name: stored})
+                result = result.assign_coords({name: as_coordinate(stored.compute())})
         return result
 
 

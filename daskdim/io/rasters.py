@@ -106,7 +106,7 @@ def write_raster(result: xr.Dataset, location: Location, progress: bool | None, 
             file.update_tags(ns=_MARK, result="yes")
         _require_written(path, tiles=False)
         windows: Any = _Windows(path)
-        lock = SerializableLock() if is_local else get_scheduler_lock(bands)
+        lock: Any = SerializableLock() if is_local else get_scheduler_lock(bands)
         Runner(local=is_local, progress=progress).compute("write", da.store(bands, windows, lock=lock, compute=False))
         _require_written(path, tiles=True)
 

@@ -12,7 +12,7 @@ import xarray as xr
 
 from daskdim.blocks.execution import Runner
 from daskdim.io import rasters
-from daskdim.io.datasets import UNDECODED, open_netcdf, portable, write_dataset
+from daskdim.io.datasets import UNDECODED, open_netcdf, write_dataset
 from daskdim.io.grids import for_gdal
 from daskdim.io.locations import Location
 from daskdim.io.replacing import replacing, require_room
@@ -53,8 +53,8 @@ def write_result(result: xr.Dataset, target: Location, *, overwrite: bool, progr
             rasters.write_raster(result, draft, progress)
             rasters.remove_sidecars(target)
             return
-        result = portable(for_gdal(result) if target.is_netcdf else result)
-        result.attrs[_MARK] = json.dumps(list(map(str, result.variables)))
+        result = for_gdal(result) if target.is_netcdf else result
+        result = result.assign_attrs({_MARK: json.dumps(list(map(str, result.variables)))})
         if (writing := write_dataset(result, draft, netcdf=target.is_netcdf, compute=False)) is not None:
             Runner(local=False, progress=progress).compute("write", writing)
 
