@@ -12,6 +12,7 @@ from daskdim.core.rows import Rows, draw
 from daskdim.neighbours import probing, vectors
 from daskdim.neighbours.cells import CellIndex, Cells, Lists
 from daskdim.neighbours.exact import ExactIndex, TimeWindow
+from daskdim.projection.nndim.plan import Plan
 from daskdim.survey import tall
 
 
@@ -102,6 +103,16 @@ def test_ties_go_to_the_first_row_of_the_archive():
     rows = Rows(np.array([[0, 0], [1, 0], [0, 1], [-1, 0], [0, -1]], "f4"), np.array([2, 9, 7, 1, 5]))
     for index in ExactIndex(rows), CellIndex.of(Cells(np.eye(2), np.array([[-1.0, 0], [1, 0]])), rows, 3):
         assert index.search(rows.take(slice(1)), 3).by_position(index.rows).targets.tolist() == [[1, 5, 7]]
+
+
+@pytest.mark.parametrize(("steps", "used"), [(10, "pynndescent"), (100, "cells")])
+def test_a_graph_is_searched_outside_the_time_window(monkeypatch, rng, steps, used):
+    plan_of, window = Plan.of, TimeWindow(1, 1200, steps)
+    monkeypatch.setattr(Plan, "of", lambda *arguments: plan_of(*arguments[:6], window))
+    walk = table(rng.standard_normal((1200, 6)).cumsum(axis=0))
+    exact, model = (walk.dim.fit_projection("sample", neighbors=name) for name in ("exact", "pynndescent"))
+    assert model.report["neighbors"] == used
+    assert_allclose(model.information, exact.information, atol=0.02 * float(exact.information.max()))
 
 
 @given(st.permutations(range(6)))
@@ -212,6 +223,19 @@ def test_more_probes_ask_while_the_halves_disagree(monkeypatch):
     assert (grown.report["queries"], counted.report["queries"]) == (70_000, 16_384)
     every = data.dim.fit_projection("sample", queries="all")
     assert_allclose(grown.information, every.information, atol=0.01 * float(every.information.max()))
+
+
+def test_a_later_sample_is_the_draw_from_all_usable_rows(monkeypatch):
+    from daskdim.projection.nndim import probes
+
+    values, drawn = clustered(150_000, 6)[0], []
+    values[::3] = np.nan
+    larger_sample = probes._larger_sample
+    monkeypatch.setattr(probes, "AGREEMENT", 2)
+    monkeypatch.setattr(probes, "MOST_PROBES", 40_000)
+    monkeypatch.setattr(probes, "_larger_sample", lambda *given: drawn.append(larger_sample(*given)) or drawn[0])
+    table(values, (20_000, 6)).dim.fit_projection("sample", n_neighbors=8)
+    assert_array_equal(drawn[0].positions, draw([numbered(values).take(~np.isnan(values[:, 0]))], 40_000, 0).positions)
 
 
 @pytest.mark.parametrize("queries", ["all", 2000])

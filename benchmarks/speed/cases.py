@@ -35,7 +35,7 @@ class Case:
 
 MAIN, MILLION, CHUNK = Store(4_000_000, 64), Store(1_000_000, 64), Store(10_000, 64)
 PINES, OCEAN = File("indian_pines.nc", "cube", "y,x"), File("ocean_atlas.nc", "TEMP", "TIME,YAX_SUBSET,XAX_SUBSET")
-SCENE, SMALL_SCENE, WIDE = Scene(1200, 96), Scene(200, 96), Store(1000, 500_000, by_feature=True)
+SCENE, SMALL_SCENE, WIDE = Scene(1200, 96), Scene(300, 96), Store(1000, 500_000, by_feature=True)
 
 CASES: dict[str, list[Case]] = {}
 CASES["main"] = [
@@ -61,14 +61,15 @@ CASES["features"] = [
     Case("score", Scene(1200, 96, wild=1e-4), "score", None, SCENE),
     Case("score, trim", SCENE, "score"),
     Case("score, by", SCENE, "score"),
-    Case("outliers, background", SCENE, "outliers"),
-    Case("outliers, background", SMALL_SCENE, "spectral.rx, window", 2),
+    Case("outliers, background", SCENE, "outliers", 1 / 2),
+    Case("outliers, background", SMALL_SCENE, "spectral.rx, window", 10),
     Case("cluster, smooth", SCENE, "cluster"),
     Case("fit_clusters, auto", SCENE, "fit_clusters", 1 / 3),
     Case("saved transform, MNF rotated", SCENE, "read", 1 / 1.5),
     Case("saved score, background", SCENE, "read"),
     Case("saved top", SCENE, "read", 1 / 1.5),
     Case("saved match", SCENE, "spectral.ace", 2),
+    Case("saved match", SCENE, "read", 1 / 1.5),
     Case("saved contributions, signed", SCENE, "read"),
     Case("saved predict, smooth", SCENE, "read"),
     Case("saved transform to_raster", SCENE, "read"),

@@ -23,6 +23,7 @@ Queries = Literal["auto", "all"] | int
 PROBES = 16_384  # so many give the leading axes of all rows to an overlap of 0.97 or more (benchmarks/fidelity.py)
 SAMPLE_ROWS = 2 * PROBES  # enough for a second round of probes
 BATCH_NEIGHBOURS = 1 << 20  # found by one task: about a second's work, and 30 MB of lists
+WIDEST_GRAPH_WINDOW = 200  # a graph lists a row's whole window before its neighbours, at a cost of the list's square
 RECALL = 0.9  # enough to leave the leading axes as they are
 
 
@@ -60,6 +61,8 @@ class Plan:
         asking = min(queries, n_rows) if isinstance(queries, int) else n_rows
         if queries == "auto" and n_rows > SAMPLE_ROWS:
             asking = PROBES
+        if search == "pynndescent" and window.size > WIDEST_GRAPH_WINDOW:
+            search = "cells"
         return Plan(estimator, count + 1, asking, _resolved(search, n_rows), queries == "auto", seed, window)
 
     def report(self, n_rows: int) -> dict[str, Any]:

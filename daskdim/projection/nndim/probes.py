@@ -13,7 +13,7 @@ import numpy as np
 from dask.delayed import Delayed
 
 from daskdim.blocks.execution import in_threads, on_one_core, task
-from daskdim.core.rows import Array, Rows, draw, spans
+from daskdim.core.rows import Array, Rows, draw, scramble, spans
 from daskdim.core.standardiser import Standardiser
 from daskdim.neighbours.exact import ExactIndex, Neighbours
 from daskdim.neighbours.probing import Probes, SampleIndex, Winners, merge_neighbours
@@ -74,12 +74,19 @@ def sum_with_probes(survey: Survey, plan: Plan) -> tuple[InformationSum, dict[st
             return InformationSum.merge(halves), {"queries": asked, "recall": recall, "agreement": agreement}
         wanted = min(2 * asked, most)
         if wanted > len(pool):
-            merge = partial(draw, size=most, seed=plan.seed)
-            pool = survey.blocks.reduce("sample", partial(_draw_usable, merge), merge, survey.standardiser)
+            pool = _larger_sample(survey, most, plan.seed)
 
 
-def _draw_usable(choose: Callable[[Sequence[Rows]], Rows], standardiser: Standardiser, rows: Rows) -> Rows:
-    return choose([rows.take(np.isin(rows.positions, standardiser.encode_rows(rows, np.float32).positions))])
+def _larger_sample(survey: Survey, size: int, seed: int) -> Rows:
+    """One pass for the usable rows with the lowest hashes. A block gives only those that can be among them."""
+    share = (size + 10 * np.sqrt(size) + 10) / survey.n_rows  # with ten standard deviations to spare
+    kernel = partial(_usable_below, np.uint64(min(int(share * 2**64), 2**64 - 1)), seed)
+    return draw([survey.blocks.reduce("sample", kernel, Rows.concatenate, survey.standardiser)], size, seed)
+
+
+def _usable_below(cutoff: np.uint64, seed: int, standardiser: Standardiser, rows: Rows) -> Rows:
+    rows = rows.take(scramble(rows.positions, seed) <= cutoff)
+    return rows.take(np.isin(rows.positions, standardiser.encode_rows(rows, np.float32).positions))
 
 
 def _find_exactly(survey: Survey, plan: Plan, asking: Rows) -> _Found:
