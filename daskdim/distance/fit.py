@@ -216,12 +216,11 @@ class _Job:
         survey = thresholds.as_seen_by(fitted, survey, standardiser)
         orders = np.array([thresholds.like_order(facts, fitted.spectrum)]) if watch is None else watch.orders
         as_new = thresholds.NewRowScores(survey, fitted, detector if watch is None else watch.quadratic, orders)
+        few = survey.sample.take(slice(thresholds.SCALE_ROWS))
         if not self.for_new_rows:
-            return replace(
-                model, _watch=watch and watch.calibrated(as_new.as_they_are(survey.sample.values), fitted.n_rows)
-            )
+            return replace(model, _watch=watch and watch.calibrated(as_new.as_they_are(few.values), fitted.n_rows))
         thresholds.require_enough_rows(self.share, survey.n_rows)
-        watch = watch and watch.calibrated(as_new(survey.sample))
+        watch = watch and watch.calibrated(as_new(few))
         tail, origin = thresholds.tail_for_new_rows(survey, fitted, self.options, as_new, watch, self.share)
         return replace(model, _watch=watch)._with_tail(tail, self.share, origin)
 

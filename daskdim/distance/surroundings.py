@@ -27,7 +27,7 @@ from daskdim.survey.survey import Survey
 
 PATCH_ROWS = (1 << 11, 1 << 18)  # the least and the most that a fit reads around its patches; between them, a block
 PATCHES = (4, 128)  # the fewest, however wide the window, and the most, however narrow
-COMPILED_ELEMENTS = 1 << 26  # on fewer values, loading numba takes longer than it saves
+COMPILED_ELEMENTS = 1 << 24  # on fewer values, loading numba takes longer than it saves
 SUM_ROUNDING = 1e-11  # of a feature's deviation: a smaller residual comes from the rounding of the ring's sum
 
 

@@ -26,6 +26,7 @@ ROUND_ROWS = 4096  # the rounds only have to tell the highest scorers from the r
 ROWS_PER_FEATURE = 4  # with fewer, a row scores high just because it was left out, and the rounds confirm anything
 SAMPLED_PER_FEATURE = 32  # a covariance from so many rows gives Mahalanobis scores within 3% of the true ones
 SAMPLE_ROWS = (16_384, 32_768)  # the least and the most
+QUICK_FEATURES = 128  # with fewer, scoring the sample takes no time that anyone notices
 DEVIATIONS = 2.5  # a fit for detection leaves out rows that are this many deviations further out than the median
 MOST_TRIMMED = 0.15  # but no more than this share of them
 ARCHIVE_SHARE = 0.2  # of a feature's whole variance stays in its scale, so that a rare value does not become vast
@@ -97,7 +98,10 @@ def _scorer(survey: Survey, metric: str, order: Order) -> RowMap:
     eigenvalues = survey.spectrum.every_eigenvalue
     order = order if order == "auto" else min(order, highest_order(eigenvalues, metric))
     weights = np.resize(metric_weights(eigenvalues, metric, order).values, len(survey.spectrum.eigenvalues))
-    return RowMap(survey.standardiser, QuadraticForm(survey.spectrum.axes, weights), float)
+    # The automatic order weighs all thin axes alike, so float32 ranks well enough.
+    is_quick = metric == "simplicial" and order == "auto" and len(weights) >= QUICK_FEATURES and survey.route == "tall"
+    precision = survey.source.dtype if is_quick and 1e-20 < eigenvalues[0] < 1e20 else float
+    return RowMap(survey.standardiser, QuadraticForm(survey.spectrum.axes, weights), float, precision)
 
 
 def _above_share(share: float, scores: Array) -> float:
