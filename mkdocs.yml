@@ -11,8 +11,12 @@ nav:
   - Tutorial: tutorial.md
   - How to:
       - Imagery: imagery.md
+      - Rasters: rasters.md
       - Climate fields: climate.md
-      - Layouts, gaps and weights: data.md
+      - Layouts, attributes and weights: data.md
+      - Gaps, wild values and groups: gaps.md
+      - Projections: projections.md
+      - Finding anomalies: anomalies.md
       - Choosing a metric and an order: choosing.md
       - Clustering: clustering.md
       - Plots: plots.md

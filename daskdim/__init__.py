@@ -16,7 +16,7 @@ from daskdim.projection.model import Projection
 from daskdim.streams.follow import Followed, follow
 from daskdim.streams.stream import stream
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Clustering",

@@ -14,9 +14,12 @@ PACKAGE = Path(daskdim.__file__).parent
 LAYERS = ["core", "neighbours", "blocks", "survey", "labelled", "io", "model", "projection", "distance", "clustering"]
 LAYERS += ["streams", "api", "plot", "sklearn", "cli"]
 MATHEMATICS = """
-core/* neighbours/* survey/gaps survey/gram survey/summary projection/nndim/dither projection/nndim/information
-distance/neighbour_scores distance/quadratic distance/simplices distance/tail
-clustering/kmeans clustering/partition clustering/seeding clustering/shapes
+core/* neighbours/* survey/estimation survey/gaps survey/gram survey/summary survey/wild
+projection/loadings projection/steps projection/nndim/dither projection/nndim/information
+distance/background distance/compiled distance/detector distance/features distance/neighbour_scores distance/peaks
+distance/quadratic distance/simplices distance/tail distance/watch
+clustering/counting clustering/kmeans clustering/partition clustering/patches clustering/screening clustering/seeding
+clustering/shapes clustering/voting
 """.split()  # noqa: SIM905
 FILES = [path for path in sorted(PACKAGE.rglob("*.py")) if not path.name.startswith("__")]
 

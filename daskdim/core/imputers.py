@@ -72,8 +72,6 @@ class CovarianceImputer(Sized):
         precision[np.ix_(varying, varying)] = axes / (np.maximum(variances, 0) + RIDGE) @ axes.T
         return precision
 
-    _precision = property(lambda self: self.precision)
-
 
 @dataclass(frozen=True, eq=False)
 class FactorImputer(Sized):
