@@ -223,6 +223,6 @@ def test_a_missing_backend_gets_the_line_that_installs_it(monkeypatch):
     Path("in.grib2").write_bytes(b"GRIB")
     monkeypatch.setitem(sys.modules, "rioxarray", None)
     monkeypatch.setattr(xr.backends, "list_engines", dict)
-    assert "pip install 'daskdim[raster]'" in run("score in.tif out.nc -d y,x", 1).err
-    assert "pip install 'daskdim[raster]'" in run("score in.nc out.tif -d y,x", 1).err
+    assert "pip install rioxarray" in run("score in.tif out.nc -d y,x", 1).err
+    assert "pip install rioxarray" in run("score in.nc out.tif -d y,x", 1).err
     assert "pip install cfgrib" in run("score in.grib2 out.nc -d y,x", 1).err

@@ -23,7 +23,7 @@ from daskdim.labelled.variables import time_dimension
 CHUNK_BYTES = 1 << 25  # of a raster; measured on 10,000 x 10,000 x 6, where larger ones cost memory and gain no time
 STACKED = "file"  # the dimension along which files with the same coordinates are stacked
 _SIDECARS = ("{stem}.hdr", "{name}.hdr", "{name}.aux.xml", "{name}.msk", "{stem}.tfw", "{stem}.prj")  # GDAL's
-_BACKENDS = "For GeoTIFF and ENVI (by rioxarray): pip install 'daskdim[raster]'. For GRIB: pip install cfgrib."
+_BACKENDS = "For GeoTIFF and ENVI: pip install rioxarray. For GRIB: pip install cfgrib."
 
 
 def files_of(location: Location) -> list[Location]:

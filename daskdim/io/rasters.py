@@ -66,7 +66,7 @@ def require_rasterio() -> None:
     try:
         import rioxarray  # noqa: F401
     except ImportError as error:
-        raise ImportError("GeoTIFF needs rioxarray and rasterio: pip install 'daskdim[raster]'") from error
+        raise ImportError("GeoTIFF needs the raster extra: pip install rioxarray") from error
 
 
 def is_own_raster(location: Location) -> bool:
