@@ -26,7 +26,7 @@ LONGEST = 1e4  # so do those with this many times the mean squared length, in wh
 LEAST_WEIGHT = 1e-10  # a neighbour 300 times further out than the usual ones is wild, and is no part of a centre
 LEAST_PRESENT = 1e-3  # of a ring's weight must have a feature, or float32's rounding would show in its mean
 CAP = 0.97  # a neighbour adds at most this quantile of the scores to a spread
-FLOOR = 0.02  # of the median score is added to each spread, or rounding would be flagged where all is flat
+FLOOR = 0.003  # of the median score is added to each spread, or rounding would be flagged where all is flat
 
 Window = tuple[slice, ...]
 
