@@ -18,6 +18,7 @@ from daskdim.distance.quadratic import Quadratic
 ROWS_PER_AXIS = 4  # with fewer, the thin axes are sampling noise, and no higher order is watched
 QUANTILES = (0.5, 0.9, 0.999)  # an order's centre, its unit, which outliers seldom reach, and its far tail
 HIGHER_GAIN, LOWER_GAIN = 1.25, 0.7  # higher orders catch faults that the main one cannot see; lower ones seldom do
+FLAT_ROWS_PER_AXIS = 2  # with fewer, the fitted rows score nearly alike at the higher orders
 FLAT_POWER = 0.3  # of the ratio of orders, as the gain of a lower one where the higher ones are flat
 KNEE = 3.0  # units above the centre: Gaussian rows pass it once in 10,000
 FLAT_KNEE = 1.5  # of those orders, so that a row which stands out even from a flat order still comes first
@@ -60,7 +61,7 @@ class Watch(Sized):
         reaches = np.maximum((tails - centres) / units, 1)
         gains = np.where(self.orders < self.orders[0], LOWER_GAIN, HIGHER_GAIN)
         knees = np.full(len(gains), KNEE)
-        if n_fitted < ROWS_PER_AXIS * self.quadratic.spectrum.rank:
+        if n_fitted < FLAT_ROWS_PER_AXIS * self.quadratic.spectrum.rank:
             gains = np.maximum(self.orders[0] / self.orders, 1) ** FLAT_POWER
             knees[gains > 1] = FLAT_KNEE
         gains[0] = 1
