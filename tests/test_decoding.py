@@ -297,11 +297,12 @@ def test_variables_that_describe_others_are_not_features(rng):
 
 @pytest.mark.parametrize("chunks", [None, (1, 2)])
 @pytest.mark.parametrize("dtype", ["i8", "u8"])
-def test_integers_that_float64_cannot_tell_apart_are_refused(rng, dtype, chunks):
+def test_integers_that_float64_cannot_tell_apart_are_exact_or_refused(rng, dtype, chunks):
     values = rng.integers(50, size=(40, 3)).astype(dtype)
     values[:, 1] += 2**60
-    with pytest.raises(ValueError, match="float64"):
-        scores(table(values, chunks and (10, 2)))
     small = values % 64
+    assert_allclose(scores(table(values, chunks and (10, 2))), scores(table(small)))
+    with pytest.raises(ValueError, match="float64"):
+        scores(table(values, chunks and (10, 2)).assign_attrs(_FillValue=99999))
     values[:, 1] = small[:, 1] * 2**40 + 2**60
     assert_allclose(scores(table(values)), scores(table(small)))

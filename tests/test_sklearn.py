@@ -70,11 +70,13 @@ def test_data_frames_keep_their_index_and_must_keep_their_columns():
 def test_a_threshold_for_new_rows_holds_on_new_rows(rng):
     fitted, new = rng.standard_normal((150, 40)), rng.standard_normal((4000, 40))
 
-    def flagged(threshold_for):
-        detector = OutlierDetector(contamination=0.1, threshold_for=threshold_for).fit(fitted)
+    def flagged(threshold_for, **options):
+        detector = OutlierDetector(contamination=0.1, threshold_for=threshold_for, **options).fit(fitted)
         return np.mean(detector.predict(new) == -1)
 
-    assert 0.04 < flagged("new") < 0.2 and flagged("fitted") > 0.4
+    main = {"order": OutlierDetector().fit(fitted).model_.order}
+    assert 0.04 < flagged("new", **main) < 0.2 and flagged("fitted", **main) > 0.4
+    assert 0.04 < flagged("new") < 0.2 < flagged("fitted")
     with pytest.raises(ValueError, match="'fitted', 'new'"):
         flagged("old")
 

@@ -48,6 +48,43 @@ def test_an_undeclared_fill_in_a_fifth_of_the_rows():
     assert_allclose(pca(table(values)).eigenvalues, pca(table(values[400:])).eigenvalues)
 
 
+def test_two_fills_in_one_feature():
+    values = sensors(2000)
+    values[:100, 3], values[100:200, 3] = -9999, 65535
+    assert pca(table(values)).report["rows_wild"] == 200
+
+
+@pytest.mark.parametrize("n_rows", [8, 20, 50])
+def test_few_rows(n_rows):
+    values = sensors(n_rows, 4)
+    values[3, 2] = -9999
+    assert_allclose(pca(table(values)).mean, np.delete(values, 3, 0).mean(axis=0))
+
+
+@pytest.mark.parametrize(("level", "wild", "standardize"), [(5, 1e20, True), (5, -9999, False), (0, -9999, False)])
+def test_a_wild_value_in_a_constant_feature(level, wild, standardize):
+    values = sensors(1000)
+    values[:, 0], values[7, 0] = level, wild
+    assert pca(table(values), standardize=standardize).mean[0] == level
+
+
+@pytest.mark.parametrize("shape", [(2000, 200), (200, 1100)])
+def test_wild_values_in_most_samples_and_features_are_refused(rng, shape):
+    values = np.where(rng.random(shape) < 0.01, -9999, sensors(*shape))
+    with pytest.raises(ValueError, match="Mask those values"):
+        pca(table(values))
+
+
+@pytest.mark.parametrize(("offset", "dtype"), [(10**15, "i8"), (-(10**18), "i8"), (2**63 + 2**62, "u8")])
+def test_huge_integers_keep_their_last_digits(tmp_path, offset, dtype):
+    counts = (100 * sensors(500, 4)).astype(dtype)
+    shifted = counts + np.array([offset, 0, offset, offset], dtype)
+    table(shifted, (200, 2)).dim.fit_distance("sample").save(tmp_path / "model.nc")
+    model = daskdim.load(tmp_path / "model.nc")
+    assert_allclose(model.score(table(shifted)), table(counts).dim.score("sample"), rtol=1e-9)
+    assert_allclose(model.mean, shifted.mean(axis=0))
+
+
 def test_a_pixel_that_is_saturated_in_all_bands_though_wild_in_none():
     values = sensors(5000, 30)
     values[:8] = 45
@@ -88,6 +125,7 @@ TAME = {
     "student rows": lambda rng, shape: rng.normal(size=shape) / np.sqrt(rng.chisquare(3, (shape[0], 1))),
     "sparse": lambda rng, shape: rng.exponential(size=shape) * (rng.random(shape) < 0.02),
     "rare binary": lambda rng, shape: np.eye(*shape) + (rng.random(shape) < 0.001),
+    "centred rare binary": lambda rng, shape: scale(np.eye(*shape)),
     "rare group": lambda rng, shape: rng.normal(size=shape) + 15 * (np.arange(shape[0]) % 100 == 0)[:, None],
 }
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from daskdim.core.rows import State
+from daskdim.core.rows import Array, State
 from daskdim.labelled import cf, stale, units
 from daskdim.labelled.cleaning import plain
 from daskdim.labelled.decoding import Coords, Decoding, Verdicts, without_attributes
@@ -19,6 +19,7 @@ from daskdim.labelled.variables import Data, describe
 
 _NUMBERED_BAND = re.compile(r"band_\d+")  # as rioxarray names the bands of a file when it makes variables of them
 _SAMPLES_SEEN = 256  # enough for quartiles
+_LARGE_INTEGER = 2.0**32  # with fewer steps of float64 across its spread, a feature's mean keeps under ten digits
 _FEWEST_STEPS = 1000  # of float64 across a feature's spread, for results that are right to three digits
 _ONLY_A_NUMBER = re.compile(r"(band|layer)[ _]?\d+", re.IGNORECASE)  # what tools write where they know nothing
 
@@ -28,6 +29,7 @@ class Field:
     """The features that one variable gives: one for each point of its feature `dims`.
 
     `verdicts` says which of its attributes held in the fit. It is None in a model of format 1.
+    An `origin` of its `shape` is taken off integers whose digits float64 could not hold.
     """
 
     name: Hashable
@@ -37,15 +39,15 @@ class Field:
     description: str = ""
     bands: Bands | None = None
     verdicts: Verdicts | None = None
+    origin: Array | None = None
 
     @staticmethod
     def of(name: Hashable, variable: xr.Variable, data: Data, samples: Sequence[Hashable]) -> Field:
         variable, coords = plain(variable), data.coords.variables
         dims = tuple(dim for dim in variable.dims if dim not in samples)
-        _require_exact(name, variable, dims)
         bands = Bands.of(variable, coords)
         decoding = Decoding(variable, coords, describe(name))
-        decoding.result()
+        origin = _origin(name, variable, dims, decoding.result().dtype)
         return Field(
             name,
             dims,
@@ -54,17 +56,27 @@ class Field:
             description_of(name, variable),
             bands if bands and bands.dim in dims else None,
             decoding.verdicts,
+            origin,
         )
 
     def state(self) -> State:
-        return vars(self) | {"bands": self.bands and self.bands.state()}
+        return {
+            "name": self.name,
+            "dims": self.dims,
+            "shape": self.shape,
+            "units": self.units,
+            "description": self.description,
+            "bands": self.bands and self.bands.state(),
+            "verdicts": self.verdicts,
+            "origin": self.origin,
+        }
 
     @staticmethod
     def from_state(state: State) -> Field:
         bands = Bands.from_state(state["bands"]) if state.get("bands") else None
         units = "" if state["units"].startswith(("('", "['", "(None")) else state["units"]  # format 1, for bands
-        description, verdicts = state.get("description", ""), state.get("verdicts")
-        return Field(state["name"], state["dims"], state["shape"], units, description, bands, verdicts)
+        description, verdicts, origin = state.get("description", ""), state.get("verdicts"), state.get("origin")
+        return Field(state["name"], state["dims"], state["shape"], units, description, bands, verdicts, origin)
 
     def read(
         self, variable: xr.Variable, bands: Bands | None, data: Data, places: Mapping[Hashable, Place]
@@ -89,7 +101,12 @@ class Field:
             )
         if (doubt := _judged(decoding.verdicts, "unknown")) != (own := _judged(self.verdicts, "unknown")):
             raise ValueError(_scale_in_doubt(who if doubt else f"{who} in the fit", doubt or own))
-        return result
+        if self.origin is None:
+            return result
+        # Unsigned integers wrap around to the right signed difference.
+        exact = result.dtype.kind in "iu"
+        origin = xr.Variable(self.dims, self.origin.astype(np.int64 if exact else float))
+        return result.astype(origin.dtype) - origin
 
     def require_known_scale(self) -> None:
         if doubt := _judged(self.verdicts, "unknown"):
@@ -196,22 +213,26 @@ def _scale_in_doubt(who: str, declared: str | None) -> str:
     )
 
 
-def _require_exact(name: Hashable, variable: xr.Variable, feature_dims: Sequence[Hashable]) -> None:
-    """Refuse 64-bit integers that differ only in the digits that float64 drops."""
+def _origin(name: Hashable, variable: xr.Variable, feature_dims: Sequence[Hashable], decoded: np.dtype) -> Array | None:
+    """For 64-bit integers that differ only in their last digits, a middle value of each such feature."""
     if variable.dtype.kind not in "iu" or variable.dtype.itemsize < 8 or variable.size == 0:
-        return
+        return None
     window = {dim: span for dim, span in stale.chunk_at(variable, 0.5).items() if dim not in feature_dims}
     window = {dim: slice(min(span.start, max(0, span.stop - 4)), span.stop) for dim, span in window.items()}
     piece = variable.isel(stale.thinned(window, _SAMPLES_SEEN)).transpose(..., *feature_dims).to_numpy()
     rows = piece.reshape(-1, math.prod(variable.sizes[dim] for dim in feature_dims))
-    if np.abs(rows.astype(float)).max() < 2.0**53:
-        return
+    if np.abs(rows.astype(float)).max() < _LARGE_INTEGER:
+        return None
     rows = np.sort(rows, axis=0)
-    middle, quarter = np.abs(rows[len(rows) // 2].astype(float)), len(rows) // 4
+    middle, quarter = rows[len(rows) // 2], len(rows) // 4
     inner, whole = ((rows[-1 - at] - rows[at]).astype(np.uint64) for at in (quarter, 0))
-    spread = np.where(inner > 0, inner, whole)
-    if ((middle >= 2.0**53) & (spread > 0) & (spread < _FEWEST_STEPS * np.spacing(middle))).any():
+    spread, step = np.where(inner > 0, inner, whole), np.spacing(np.abs(middle.astype(float)))
+    if decoded.kind in "iu":
+        origin = np.where((spread > 0) & (spread < _LARGE_INTEGER * step), middle, 0)
+        return origin.reshape([variable.sizes[dim] for dim in feature_dims]) if origin.any() else None
+    if ((step > 1) & (spread > 0) & (spread < _FEWEST_STEPS * step)).any():
         raise ValueError(
             f"The {variable.dtype} values of {describe(name)} are integers too large for the precision of float64, "
-            "beyond 2**53, and differ only in the digits that it drops. Subtract a common offset first."
+            "in which its fill value is masked, and differ only in the digits that it drops. Subtract an offset first."
         )
+    return None

@@ -80,14 +80,14 @@ class Layout:
         # A projection of a projection has components on both sides.
         renamed = {dim: f"input_{dim}" for dim in dims if dim in self.sizes}
         own = self.coords.rename({old: new for old, new in renamed.items() if old in self.coords.sizes})
-        arrays = {
-            field.name: xr.Variable(
+        arrays = {}
+        for field, span in self.spans():
+            part = values[..., span].reshape((*values.shape[:-1], *field.shape))
+            arrays[field.name] = xr.Variable(
                 (*dims, *(renamed.get(dim, dim) for dim in field.dims)),
-                values[..., span].reshape((*values.shape[:-1], *field.shape)),
+                part + field.origin.astype(float) if units and field.origin is not None else part,
                 attrs | ({"units": field.units} if units and field.units else {}),
             )
-            for field, span in self.spans()
-        }
         labelled = xr.Dataset(arrays, coords)
         labelled = labelled.assign_coords(own.drop_vars([name for name in own.coords if not own[name].dims]).coords)
         return storable(labelled if self.is_dataset else labelled[self.fields[0].name])

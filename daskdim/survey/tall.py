@@ -29,7 +29,7 @@ from daskdim.survey.survey import (
     sketch_report,
     with_factors,
 )
-from daskdim.survey.wild import Fence, Tails, find_fence, rows_to_confirm, rows_to_sample
+from daskdim.survey.wild import Fence, Tails, find_fence, rows_to_confirm, rows_to_sample, too_many_wild
 
 SPARE_SAMPLES = 8  # on a cluster, blocks send this many samples in all: enough unless 7/8 of the archive is masked
 SMALL_SQUARE = 1000  # below this side, a decomposition gains less from threads than their spinning costs the next pass
@@ -46,8 +46,10 @@ def survey_tall(source: Source, options: SurveyOptions, tails: Tails | None = No
     require_rows(summary.used, source.n_samples)
 
     if options.trims_wild and tails is None:
-        fence, tails = _find_wild(summary, columns)
+        fence, tails = _find_wild(summary, columns, options)
         if fence is not None:
+            if (share := 1 - fence(summary.sample.values).mean()) > 0.5:
+                raise too_many_wild(f"About {share:.0%} of the samples")
             del blocks  # with the rows that it keeps in memory
             tamed = survey_tall(source.keeping(fence), options, tails)
             return tamed.with_trimmed(tamed.report["rows_masked"] - (source.n_samples - census.rows))
@@ -138,13 +140,14 @@ def _summarise(blocks: Blocks, reader: Summariser, share_kept: float = 0) -> tup
     return (summary, blocks) if reader.has_whole_sample(summary) else _summarise(blocks, replace(reader, quota=1.0))
 
 
-def _find_wild(summary: Summary, columns: Array) -> tuple[Fence | None, Tails]:
+def _find_wild(summary: Summary, columns: Array, options: SurveyOptions) -> tuple[Fence | None, Tails]:
     """From a quick look at a part of the sample, and from a full one if that finds any."""
     features, variance = np.flatnonzero(columns), summary.marginals.variance[columns]
     few, many = rows_to_sample(len(features)), rows_to_confirm(len(features), summary.used)
-    fence, tails = find_fence(summary.sample.values[:few], features, variance, summary.used)
+    find = partial(find_fence, share_unit=not options.scaling.standardize)
+    fence, tails = find(summary.sample.values[:few], features, variance, summary.used)
     if fence is not None and len(summary.sample) >= many > few:
-        return find_fence(summary.sample.values, features, variance, summary.used)
+        return find(summary.sample.values, features, variance, summary.used)
     return fence, tails
 
 

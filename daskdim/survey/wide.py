@@ -21,7 +21,7 @@ from daskdim.survey.gram import Statistic, StripReader, StripSummary, combine, f
 from daskdim.survey.groups import centred
 from daskdim.survey.survey import Survey, SurveyOptions, reduced_spectrum, scaled_variances, sketch_report
 from daskdim.survey.tall import survey_tall
-from daskdim.survey.wild import FILL_SHARE, GAP
+from daskdim.survey.wild import FILL_SHARE, GAP, too_many_wild
 
 Read = Callable[[StripReader, Array | None], StripSummary]
 
@@ -133,7 +133,7 @@ def _without_wild_values(
         return survey_wide(source.only(kept), options).with_trimmed(int(is_wild.sum()))
     spoilt = summary.features[summary.statistics[Statistic.WILDEST] > limits[variables]]
     if len(spoilt) > FILL_SHARE * len(summary.features):
-        return None
+        raise too_many_wild(f"{is_wild.sum():,} samples, in {len(spoilt):,} features,")
     tamed = survey_wide(source, _without_features(options, np.isin(np.arange(source.n_features), spoilt)))
     changes = {"features_masked": -len(spoilt), "features_dropped": len(spoilt)}
     return replace(tamed, report=tamed.report | {key: tamed.report[key] + by for key, by in changes.items()})

@@ -17,6 +17,7 @@ from daskdim.core.rows import Array, Sized, complete_rows, tiles
 GAP = 8  # some 30 standard deviations of a Gaussian. Rare groups that are nearer are what the methods look for.
 WILD_DEVIATIONS = 30  # the same in standard deviations, where no tail is at hand
 FILL_GAP, FILL_SHARE = 100, 1 / 3  # one repeated value this far out is an undeclared fill, also in many rows
+MOST_FILLS = 3  # distinct ones in a feature, such as for no data, for saturation and for cloud
 CERTAIN_GAP = 1e6  # no measurement has a tail that explains this
 ROW_GAP = 1.5  # for a row that is out in most features, if it is flat or also beyond the next gap
 MAHALANOBIS_GAP = 30  # garbage among correlated features lies this far out, and a shifted group does not
@@ -55,13 +56,16 @@ class Tails:
     limit: Array
 
     @staticmethod
-    def of(features: Array, n_features: int, thinning: float = 1.0) -> Tails:
-        """From `features` (c, m), with NaN for gaps: m rows of an archive that has `thinning` times as many."""
-        parts = [_tails(features[tile], n_features, thinning) for tile in tiles(*features.shape)]
+    def of(features: Array, n_features: int, thinning: float = 1.0, unit: float = 0.0) -> Tails:
+        """From `features` (c, m), with NaN for gaps: m rows of an archive that has `thinning` times as many.
+
+        A feature that is nearly constant has no tail to be judged by. Its level stands in, or a `unit` that all share.
+        """
+        parts = [_tails(features[tile], n_features, thinning, unit) for tile in tiles(*features.shape)]
         return Tails(*np.concatenate(parts or [np.empty((5, 0))], axis=1))
 
 
-def _tails(features: Array, n_features: int, thinning: float) -> Array:
+def _tails(features: Array, n_features: int, thinning: float, unit: float) -> Array:
     ordered, each = np.array(features, order="C"), np.arange(len(features))
     seen, has_gaps = np.full(len(ordered), ordered.shape[1]), not complete_rows(ordered).all()
     if has_gaps:
@@ -76,10 +80,17 @@ def _tails(features: Array, n_features: int, thinning: float) -> Array:
 
     count = ordered.shape[1]
     most, most_filled = most_wild(count), max(1, int(FILL_SHARE * count))
+    constant = deviations[:, min(most, count - 1)] == 0
+    # A rare binary feature that was centred has its other value up to n levels away.
+    levels = np.abs(centre[constant], dtype=float) * max(FILL_GAP, GAP * count * thinning)
+    stand_in = np.maximum(levels, FILL_GAP * unit) / GAP
+    deviations[constant] = np.maximum(deviations[constant], stand_in[:, None].clip(max=np.finfo(deviations.dtype).max))
     above, below = deviations[:, :most_filled], deviations[:, 1 : most_filled + 1]
     feature, rank = np.nonzero((above / GAP > below) & (below > 0))
     ratio = np.log(above[feature, rank]) - np.log(below[feature, rank])
-    is_fill = (above[feature, 0] == above[feature, rank]) & (ratio > np.log(FILL_GAP))
+    suspects, slots = np.unique(feature, return_inverse=True)
+    distinct = np.cumsum(above[suspects] != below[suspects], axis=1)[slots, rank]
+    is_fill = (distinct <= MOST_FILLS) & (ratio > np.log(FILL_GAP))
     explained = _explained_gap(deviations, feature, rank + 1, n_features, 1.0)
     is_wild = ((rank < most) | is_fill) & (ratio > explained)
     n_wild = np.zeros(len(ordered), int)
@@ -109,7 +120,10 @@ def _explained_gap(deviations: Array, features: Array, ranks: Array, n_features:
     excess = np.where(tail > 0, logs - logs[np.arange(len(tail)), size, None], 0).sum(axis=1)
     # The excess is a sum of `size` exponentials, which gives this quantile. Ties must not pass for a thin tail.
     surprise = np.log(n_features * thinning / FALSE_ALARMS) / np.sqrt(np.maximum(ranks, 1))
-    return np.minimum(np.maximum(excess, 1) * np.expm1(surprise / np.maximum(size, 1)), np.log(CERTAIN_GAP))
+    explained = np.maximum(excess, 1) * np.expm1(surprise / np.maximum(size, 1))
+    # Few rows leave the index so uncertain that it would explain anything, even where they are all alike in size.
+    is_short = (count <= TAIL_ROWS) & (size >= min(length, count // 2))
+    return np.minimum(explained, np.log(np.where(is_short, FILL_GAP * np.sqrt(n_features), CERTAIN_GAP)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,13 +148,18 @@ class Fence(Sized):
         return inside
 
 
-def find_fence(sample: Array, features: Array, variance: Array, n_rows: int) -> tuple[Fence | None, Tails]:
+def find_fence(
+    sample: Array, features: Array, variance: Array, n_rows: int, *, share_unit: bool
+) -> tuple[Fence | None, Tails]:
     """What keeps the wild rows out of an archive of `n_rows`, if it has any, and the tails of its `features`.
 
-    `sample` is uniform, and `variance` is that of those features in the whole archive.
+    `sample` is uniform, and `variance` is that of those features in the whole archive. Features that are not
+    standardised `share_unit`.
     """
     sample = sample if len(features) == sample.shape[1] else sample.take(features, axis=1)
     tails = Tails.of(sample.T, len(features), n_rows / len(sample))
+    if share_unit and (tails.edge > FILL_GAP * np.median(tails.edge)).any():  # some may be constants with a wild value
+        tails = Tails.of(sample.T, len(features), n_rows / len(sample), float(np.median(tails.edge)))
     with np.errstate(over="ignore", invalid="ignore"):
         added = np.where(np.isfinite(variance), variance - tails.variance, np.inf)
         is_seen = (tails.n_wild > 0) & (added > EFFECT * tails.variance)
@@ -153,6 +172,13 @@ def find_fence(sample: Array, features: Array, variance: Array, n_rows: int) -> 
     if scale is not None:
         return Fence(features, tails.centre, np.where(wild, tails.limit, np.inf), scale), tails
     return Fence(features[wild], fence.centre, fence.limits) if wild.any() else None, tails
+
+
+def too_many_wild(what: str) -> ValueError:
+    return ValueError(
+        f"{what} hold a wild value, such as an undeclared fill. Mask those values with `where`, or declare them in the "
+        "attribute _FillValue, so that they are estimated. To fit them as they are, pass trim=0."
+    )
 
 
 def _scale_against_whole_rows(sample: Array, tails: Tails) -> Array | None:
