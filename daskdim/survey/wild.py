@@ -83,7 +83,7 @@ def _tails(features: Array, n_features: int, thinning: float, unit: float) -> Ar
     constant = deviations[:, min(most, count - 1)] == 0
     # A rare binary feature that was centred has its other value up to n levels away.
     levels = np.abs(centre[constant], dtype=float) * max(FILL_GAP, GAP * count * thinning)
-    stand_in = np.maximum(levels, FILL_GAP * unit) / GAP
+    stand_in = np.where(unit > 0, FILL_GAP * unit, levels) / GAP
     deviations[constant] = np.maximum(deviations[constant], stand_in[:, None].clip(max=np.finfo(deviations.dtype).max))
     above, below = deviations[:, :most_filled], deviations[:, 1 : most_filled + 1]
     feature, rank = np.nonzero((above / GAP > below) & (below > 0))
