@@ -19,7 +19,7 @@ from benchmarks.studies.tables import print_table
 
 TABLES = ((500, 20), (2000, 64), (2000, 600), (8000, 3), (20_000, 16), (500_000, 64), (200, 20_000))
 SCENES = ((150, 200), (500, 100), (1500, 7))  # the side, and the bands
-TURNS = 3
+TURNS = 5
 
 
 def best_times(jobs: dict[str, Callable[[], object]]) -> dict[str, float]:

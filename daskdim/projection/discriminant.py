@@ -24,15 +24,19 @@ __all__ = ["EIGENVALUE", "SEEKS_NEIGHBOURS", "find_axes", "take_survey"]
 
 
 class Round(NamedTuple):
-    """`n_queries` rows seek `per_log` × ln n neighbours, along the leading `n_axes` of the round before."""
+    """A `share` of the rows seek `per_log` × ln n neighbours, along the leading `n_axes` of the round before."""
 
     n_axes: int
     per_log: int
-    n_queries: int
+    share: float
+
+    def n_queries(self, n_rows: int) -> int:
+        return max(FEWEST_QUERIES, int(self.share * min(n_rows, MOST_QUERIES)))
 
 
 # Few neighbours find hidden gaps, and more then steady the estimate.
-ROUNDS = (Round(64, 1, 1024), Round(24, 1, 1024), Round(12, 2, 1024), Round(12, 2, 2048))
+ROUNDS = (Round(64, 1, 0.35), Round(24, 1, 0.35), Round(12, 2, 0.35), Round(12, 2, 1))
+FEWEST_QUERIES, MOST_QUERIES = 128, 2560  # more gained nothing
 RIDGE = 0.1  # of the mean noise
 GRID_SHARE = 0.8  # of the noise, on an image; nearest rows alone would feed on the noisy bands
 SMOOTH = 2  # adjacent pixels count if, along some axis, their signal is at least as strong as their noise
@@ -52,7 +56,7 @@ def _solve(survey: Survey, options: ProjectionOptions) -> Axes:
     coordinates = rows[:, : ROUNDS[0].n_axes]
     for this, following in zip(ROUNDS, (*ROUNDS[1:], ROUNDS[-1])):
         k = options.n_neighbors or max(int(np.ceil(this.per_log * np.log(count))), graph.fewest_neighbours)
-        noise = noise_of_links(rows, graph.links(coordinates, k, this.n_queries))
+        noise = noise_of_links(rows, graph.links(coordinates, k, this.n_queries(count)))
         ridge = ridge_of(variances, noise, RIDGE)
         if of_grid is not None:
             noise = (1 - GRID_SHARE) * noise + GRID_SHARE * of_grid * (np.trace(noise) / np.trace(of_grid))

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
+from dask.system import CPU_COUNT
 
 from daskdim.blocks.execution import in_threads
-from daskdim.core.rows import Array, Rows, spans
+from daskdim.core.rows import Array, Rows
 from daskdim.model.fitting import FitInput
 from daskdim.neighbours.exact import ExactIndex, TimeWindow
 from daskdim.projection.method import ProjectionOptions
@@ -26,7 +27,7 @@ SEEKS_NEIGHBOURS = True
 SEARCHED_SHARE, FEWEST_SEARCHED, MOST_SEARCHED = 0.25, 4096, 8192
 LARGEST_SEARCH = 1 << 17  # rows that a user may ask for; so many take minutes
 REACH, MOST_NEIGHBOURS = 0.3, 150  # neighbours span this share of each axis, which finds a gap among 2 to 5 of them
-QUERIES_IN_BATCH = 512  # for one thread
+QUERIES_IN_BATCH = 256  # enough to repay a thread
 
 
 def take_survey(given: FitInput, options: ProjectionOptions) -> Survey:
@@ -79,7 +80,7 @@ class Graph:
         count = len(self.rows)
         index = ExactIndex(self.rows.with_values(coordinates), self.window)
         asking, k = _evenly(count, count if self.all_ask else min(n_queries, count)), max(1, min(k, count // 2))
-        batches = [index.rows.take(asking[span]) for span in spans(0, len(asking), QUERIES_IN_BATCH)]
+        batches = map(index.rows.take, np.array_split(asking, min(CPU_COUNT, -(-len(asking) // QUERIES_IN_BATCH))))
         targets = np.concatenate(in_threads(lambda batch: index.search(batch, k).targets, batches)).ravel()
         starts, targets = asking.repeat(k)[targets >= 0], targets[targets >= 0]
         if not len(targets):

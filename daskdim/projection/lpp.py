@@ -13,7 +13,7 @@ from daskdim.survey.survey import Survey
 
 __all__ = ["EIGENVALUE", "SEEKS_NEIGHBOURS", "find_axes", "take_survey"]
 
-N_QUERIES = 2048  # as in the last round of the discriminant
+N_QUERIES = 2048  # so many steps give the noise of hundreds of features
 
 
 def find_axes(survey: Survey, options: ProjectionOptions) -> Axes:
