@@ -59,7 +59,7 @@ def row(case: Case, results: dict[Run, list[tuple[float, float] | None]]) -> str
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, nargs="?", help="the data folder; without it, real files are skipped")
-    parser.add_argument("--stores", type=Path, default=Path("output/stores"), help="holds 14 GB of generated stores")
+    parser.add_argument("--stores", type=Path, default=Path("output/stores"), help="holds 15 GB of generated stores")
     parser.add_argument("--rounds", type=int, default=3, help="for the cases with a target; the others run once")
     parser.add_argument(
         "--only",
