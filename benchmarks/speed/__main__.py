@@ -82,7 +82,8 @@ def main() -> None:
     results: dict[Run, list[tuple[float, float] | None]] = defaultdict(list)
     for turn in range(options.rounds):
         due = [case for case in cases if turn == 0 or case.target]
-        for run in dict.fromkeys(run for case in due for run in runs_of(case)):
+        # The reading goes first, so that the job and its peer both find the store in the page cache.
+        for run in dict.fromkeys(run for case in due for run in reversed(runs_of(case))):
             if not any(result is None or result[0] > SLOW_SECONDS for result in results[run]):
                 results[run].append(measure(*run, options.stores, options.data))
     for name in filter(groups.get, groups):

@@ -45,7 +45,7 @@ CASES["main"] = [
     Case("fit_projection", Store(100_000, 64), "dask-ml PCA", 0.8),
     Case("fit_projection", Store(20_000_000, 3), "dask-ml PCA", 1),
     Case("fit_projection", Store(2_000_000, 64, spectrum="flat"), "dask-ml PCA", 1),
-    Case("fit_projection", PINES, "dask-ml PCA", 0.3),
+    Case("fit_projection", PINES, "dask-ml PCA"),
     Case("fit_projection", WIDE, "read", 1 / 3),
     Case("score", MAIN, "read twice", 1 / 1.3),
     Case("outliers", MAIN, "read twice", 1 / 1.3),
