@@ -99,6 +99,14 @@ def test_fit_info_apply_and_follow(kind, method):
         assert_written(output, getattr(model, method)(DATA))
 
 
+def test_the_patterns_behind_a_result_are_written_beside_it():
+    run("project in.nc axes.nc -d x -n 2 --components loadings.nc")
+    assert_written("loadings.nc", daskdim.fit_projection(DATA, "x", n_components=2).components)
+    run("cluster in.nc labels.nc -d x -k 2 --centers means.zarr")
+    assert_written("means.zarr", daskdim.fit_clusters(DATA, "x", n_clusters=2).centers)
+    assert "outside the output" in run("cluster in.nc one.nc -d x -k 2 --centers one.nc", status=2).err
+
+
 def test_rotation_signed_contributions_and_matches():
     run("project in.nc turned.nc -d time,x -n 2 --rotate")
     assert_written("turned.nc", daskdim.fit_projection(DATA, DIMS, n_components=2).rotated().transform(DATA))

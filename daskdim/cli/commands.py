@@ -15,7 +15,7 @@ import typer
 from typer import Argument, BadParameter, Option
 
 import daskdim
-from daskdim.cli.fitting import distance_and_input, fit_arguments, fit_rotated, project_rotated
+from daskdim.cli.fitting import distance_and_input, fit_arguments, fit_rotated
 from daskdim.cli.job import Engine, Job, StorageOptions
 from daskdim.cli.options import ClusterFit, DistanceFit, Fit, ProjectionFit, given, per_dimension, with_groups
 from daskdim.io.inputs import open_input
@@ -42,6 +42,8 @@ Output = Annotated[str, Argument(metavar="OUTPUT", help="The results: GeoTIFF (.
 ModelPath = Annotated[str, Argument(metavar="MODEL", help="The model: NetCDF if it ends in .nc, otherwise zarr.")]
 SavedDistance = Annotated[str | None, Option(metavar="PATH", help="A saved distance, in place of a fit.")]
 Since = Annotated[str | None, Option(metavar="EARLIER", help="Score the change from this input, on the same grid.")]
+Components = Annotated[str | None, Option(metavar="PATH", help="Also write the loadings, such as the EOFs' maps.")]
+Centers = Annotated[str | None, Option(metavar="PATH", help="Also write each cluster's mean.")]
 Rotate = Annotated[bool, Option("--rotate", help="Turn the components by varimax.")]
 
 
@@ -62,9 +64,18 @@ def _top(
 
 @app.command()
 @with_groups
-def project(source: Source, output: Output, fit: Fit, own: ProjectionFit, job: Job, rotate: Rotate = False) -> None:
+def project(
+    source: Source,
+    output: Output,
+    fit: Fit,
+    own: ProjectionFit,
+    job: Job,
+    rotate: Rotate = False,
+    components: Components = None,
+) -> None:
     """Fit a projection and write each sample's coordinates."""
-    _write_results(project_rotated if rotate else daskdim.project, source, output, fit, own, job)
+    function = fit_rotated if rotate else daskdim.fit_projection
+    _fit_and_write(function, source, output, ("components", components), fit, own, job)
 
 
 @app.command()
@@ -72,14 +83,16 @@ def project(source: Source, output: Output, fit: Fit, own: ProjectionFit, job: J
 def score(source: Source, output: Output, fit: Fit, own: DistanceFit, job: Job, since: Since = None) -> None:
     """Fit a distance and write each sample's score. With --contamination, also flag that share of them."""
     verb = daskdim.score if own.contamination is None else daskdim.outliers
-    _write_results(verb, source, output, fit, own, job, since)
+    target = job.result_output(output, source, since)
+    with fit_arguments(source, fit, own, job, since) as (arguments, opened):
+        job.write(as_dataset(verb(**arguments), "score"), target, opened)
 
 
 @app.command()
 @with_groups
-def cluster(source: Source, output: Output, fit: Fit, own: ClusterFit, job: Job) -> None:
+def cluster(source: Source, output: Output, fit: Fit, own: ClusterFit, job: Job, centers: Centers = None) -> None:
     """Fit clusters and write each sample's label."""
-    _write_results(daskdim.cluster, source, output, fit, own, job)
+    _fit_and_write(daskdim.fit_clusters, source, output, ("centers", centers), fit, own, job)
 
 
 @app.command()
@@ -226,12 +239,21 @@ def info(
     _print(json.dumps(facts, indent=2, default=str) if as_json else text)
 
 
-def _write_results(
-    verb: Callable[..., Any], source: str, output: str, fit: Fit, own: Any, job: Job, since: str | None = None
+def _fit_and_write(
+    function: Callable[..., Any], source: str, output: str, extra: tuple[str, str | None], fit: Fit, own: Any, job: Job
 ) -> None:
-    target = job.result_output(output, source, since)
-    with fit_arguments(source, fit, own, job, since) as (arguments, opened):
-        job.write(as_dataset(verb(**arguments), verb.__name__), target, opened)
+    """Write the model's main result. `extra` names a property of the model, and a path for it if it is wanted."""
+    target, (name, path) = job.result_output(output, source), extra
+    extra_target = None if path is None else job.result_output(path, source)
+    if extra_target is not None and extra_target.overlaps(target):
+        raise BadParameter(f"Give --{name} a path outside the output.")
+    with fit_arguments(source, fit, own, job) as (arguments, opened):
+        model = function(**arguments)
+        model._say_what_was_left_out()
+        method = stored_method_name(model, None)
+        job.write(as_dataset(getattr(model, method)(opened.data), method), target, opened)
+        if extra_target is not None:
+            job.write(as_dataset(getattr(model, name), name), extra_target, opened)
 
 
 def _save_model(function: Callable[..., Any], source: str, path: str, fit: Fit, own: Any, job: Job) -> None:

@@ -59,12 +59,6 @@ def fit_rotated(**arguments: Any) -> Any:
     return daskdim.fit_projection(**arguments).rotated()
 
 
-def project_rotated(data: xr.Dataset, **arguments: Any) -> Any:
-    model = fit_rotated(data=data, **arguments)
-    model._say_what_was_left_out()
-    return model.transform(data)
-
-
 def _change_since(earlier: xr.Dataset, arguments: dict[str, Any]) -> xr.Dataset:
     """The `data` of a fit's arguments less `earlier`. Each is standardised, which takes out gain and haze."""
     later = arguments["data"]
