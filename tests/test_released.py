@@ -17,7 +17,9 @@ def main_result(model, data):
 
 
 @pytest.mark.parametrize("saved_again", [False, True])
-@pytest.mark.parametrize("path", sorted(MODELS.glob("format-*/*.*")), ids=lambda path: f"{path.parent.name}/{path.name}")
+@pytest.mark.parametrize(
+    "path", sorted(MODELS.glob("format-*/*.*")), ids=lambda path: f"{path.parent.name}/{path.name}"
+)
 def test_stored_models_give_the_results_that_they_gave(path, saved_again, tmp_path):
     model = daskdim.load(path)
     if saved_again:

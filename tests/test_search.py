@@ -12,7 +12,7 @@ from daskdim.core.rows import Rows, draw
 from daskdim.neighbours import probing, vectors
 from daskdim.neighbours.cells import CellIndex, Cells, Lists
 from daskdim.neighbours.exact import ExactIndex, TimeWindow
-from daskdim.projection.nndim.plan import Plan
+from daskdim.projection.nndim.plan import MOST_CANDIDATES, Plan
 from daskdim.survey import tall
 
 
@@ -172,6 +172,40 @@ def test_kept_blocks_are_read_once(monkeypatch, options, rounded):
     model = reads.array.dim.fit_projection("sample", **options)
     assert bool(model.report["features_dithered"]) == rounded
     assert sorted(reads.counts.values()) == [1] * 8 + [2] * 8
+
+
+def one_bimodal_direction(n_rows, width):
+    """Rows of unit variance, and the one direction in which they are not Gaussian."""
+    rng = np.random.default_rng(0)
+    values, axes = rng.standard_normal((n_rows, width), "f4"), np.linalg.qr(rng.normal(size=(width, width)))[0]
+    values[:, 0] = (values[:, 0] + rng.choice(np.float32([-2.5, 2.5]), n_rows)) / np.hypot(1, 2.5)
+    return values @ axes.astype("f4"), axes[0]
+
+
+@pytest.mark.parametrize(("n_rows", "width"), [(3_000_000, 2), (10_000_000, 3), (8_000_000, 4)])
+def test_a_long_archive_of_few_features_shows_no_false_structure(n_rows, width):
+    values, direction = one_bimodal_direction(n_rows, width)
+    model = table(values).dim.fit_projection("sample")
+    assert abs(model.components.values[0] @ direction) > 0.995
+    assert model.eigenvalues[0] > 5 and model.eigenvalues[1] < 1.4  # the truth is 6.5, and then 1
+
+
+def test_no_neighbour_is_missed_among_few_features(monkeypatch):
+    monkeypatch.setattr("daskdim.neighbours.cells.CHEAP_WORK", 0)  # as for a large archive
+    data = table(one_bimodal_direction(12_000, 3)[0])
+    found, exact = (data.dim.fit_projection("sample", neighbors=search) for search in ("cells", "exact"))
+    assert_allclose(found.information, exact.information, atol=1e-3)
+
+
+def test_thinning_depends_neither_on_chunks_nor_on_memory(monkeypatch):
+    monkeypatch.setitem(MOST_CANDIDATES, 6, 70_000)
+    values = clustered(150_000, 6)[0].astype("f4")
+    values[::9] = np.nan
+    held = table(values).dim.fit_projection("sample")
+    monkeypatch.setattr("daskdim.projection.nndim.candidates.KEPT_BYTES", 0)
+    streamed = table(values, (17_000, 4)).dim.fit_projection("sample")
+    assert held.report["candidates"] == 70_000
+    assert_allclose(streamed.information, held.information, atol=1e-3)
 
 
 def test_threads_give_the_same_bits_each_time():

@@ -139,6 +139,11 @@ def scramble(positions: Array, seed: int) -> Array:
     return hashes
 
 
+def thin(share: float, seed: int, rows: Rows) -> Rows:
+    """About this share of the rows: those with the smallest hashes, and so those that a draw takes first."""
+    return rows.take(scramble(rows.positions, seed) <= np.uint64(min(int(share * 2**64), 2**64 - 1)))
+
+
 def draw_order(positions: Array, size: int, seed: int) -> Array:
     """Indices of the `size` positions with the smallest hashes, smallest first."""
     keys = scramble(positions, seed)

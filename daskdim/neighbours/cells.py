@@ -255,7 +255,7 @@ class Audit(Sized):
         def work(reach: float) -> float:
             return float(np.mean(needs < reach, axis=0) @ costs)
 
-        least = max(float(np.quantile(needed, wanted, method="higher")), 1e-3)
+        least = 1.0 if wanted == 1 else max(float(np.quantile(needed, wanted, method="higher")), 1e-3)
         affordable = max(CHEAP_WORK, 1.1 * work(least))
         reach = next((r for r in np.geomspace(1, least, 12)[:-1] if work(r) <= affordable), least)
         return float(reach), float(np.mean(needed <= reach))

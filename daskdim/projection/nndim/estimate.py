@@ -9,6 +9,7 @@ from daskdim.blocks.execution import Runner, on_one_core
 from daskdim.core.rows import Array
 from daskdim.model.fitting import FitInput
 from daskdim.projection.method import Axes, ProjectionOptions
+from daskdim.projection.nndim.candidates import with_candidates_only
 from daskdim.projection.nndim.dither import Dither
 from daskdim.projection.nndim.indexed import require_index_memory, sum_with_index
 from daskdim.projection.nndim.information import informative_axes
@@ -43,9 +44,11 @@ def find_axes(survey: Survey, options: ProjectionOptions) -> Axes:
 
 def _estimate_information(survey: Survey, plan: Plan) -> tuple[Array, dict[str, Any]]:
     """The estimate in the survey's coordinates, and a report of how it was made."""
+    if plan.candidates < survey.n_rows:
+        survey = with_candidates_only(survey, plan)
     dither = None
     if plan.estimator == "robust" and survey.moments is not None:
-        dither = Dither.of(survey.sample, survey.standardiser, survey.n_rows, plan.k, plan.seed)
+        dither = Dither.of(survey.sample, survey.standardiser, plan.candidates, plan.k, plan.seed)
     if dither is not None:
         survey = replace(survey, blocks=survey.blocks.changed("dither", dither), sample=dither(survey.sample))
     unit = survey.spectrum.unit

@@ -14,7 +14,7 @@ from daskdim.core.rows import Array, Rows, Sized, draw_order, spans
 from daskdim.core.standardiser import Standardiser
 from daskdim.neighbours.exact import ExactIndex, Index, Neighbours, recall
 from daskdim.projection.nndim.information import Edges, InformationSum, distance_floor
-from daskdim.projection.nndim.plan import RECALL, SAMPLE_ROWS, Plan, fit_cells
+from daskdim.projection.nndim.plan import SAMPLE_ROWS, Plan, fit_cells
 from daskdim.survey.survey import Survey
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ def _build(plan: Plan, *parts: tuple[Rows, Cells | None, Any]) -> _Indexed:
 
         homes = np.concatenate([part[2] for part in parts])
         index, measured = CellIndex.of(cells, rows, plan.k, homes, plan.window).calibrated(
-            _first_drawn(rows, plan), plan.k, plan.k, RECALL, plan.queries
+            _first_drawn(rows, plan), plan.k, plan.k, plan.recall, plan.queries
         )
         groups = homes[rows.ascending_order()]
     elif plan.search == "pynndescent":

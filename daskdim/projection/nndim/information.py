@@ -21,12 +21,13 @@ from daskdim.core.spectrum import Spectrum, descending_eigh
 
 Estimator = Literal["robust", "paper"]
 
+FEW_FEATURES = 5  # up to here, near pairs are mostly noise, and the estimate needs many neighbours
 MILD = 300  # with less cancellation than this, times the root of the width, float32 keeps five digits or more
 
 
 def default_neighbours(n_rows: int, n_features: int, estimator: Estimator) -> int:
     count = int(np.ceil(2 * np.log(n_rows)))
-    if estimator == "robust" and n_features <= 5:  # in few dimensions, near pairs are mostly noise
+    if estimator == "robust" and n_features <= FEW_FEATURES:
         count = max(count, min(300, n_rows // 100))
     return count
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from daskdim.neighbours.exact import EXACT_ROWS, NO_WINDOW, TimeWindow
-from daskdim.projection.nndim.information import Estimator, default_neighbours
+from daskdim.projection.nndim.information import FEW_FEATURES, Estimator, default_neighbours
 from daskdim.survey.survey import Survey
 
 if TYPE_CHECKING:
@@ -22,6 +22,9 @@ Queries = Literal["auto", "all"] | int
 
 PROBES = 16_384  # so many give the leading axes of all rows to an overlap of 0.97 or more (benchmarks/fidelity.py)
 SAMPLE_ROWS = 2 * PROBES  # enough for a second round of probes
+# By features, the most rows that probes look among. Each further feature doubles it. Among more, neighbours are so
+# close that chance outweighs the density's slope. Chosen on Gaussian and bimodal rows of 2 to 8 features.
+MOST_CANDIDATES = {1: 1 << 16, 2: 1 << 16, 3: 1 << 19, 4: 1 << 20, 5: 1 << 20, 6: 1 << 20}
 BATCH_NEIGHBOURS = 1 << 20  # found by one task: about a second's work, and 30 MB of lists
 WIDEST_GRAPH_WINDOW = 200  # a graph lists a row's whole window before its neighbours, at a cost of the list's square
 RECALL = 0.9  # enough to leave the leading axes as they are
@@ -31,17 +34,24 @@ def sample_size(queries: Queries) -> int:
     return max(SAMPLE_ROWS, queries) if isinstance(queries, int) else SAMPLE_ROWS
 
 
+def most_candidates(n_features: int) -> int:
+    listed = min(n_features, max(MOST_CANDIDATES))
+    return MOST_CANDIDATES[listed] << (n_features - listed)
+
+
 @dataclass(frozen=True)
 class Plan:
-    """`queries` rows each ask for `k` neighbours outside their time `window`.
+    """`queries` rows each ask for `k` neighbours outside their time `window`, among about so many `candidates`.
 
-    With `may_grow`, more ask while the answer is unsettled.
+    The search should find the share `recall` of them. With `may_grow`, more ask while the answer is unsettled.
     """
 
     estimator: Estimator
     k: int
     queries: int
+    candidates: int
     search: Search
+    recall: float
     may_grow: bool
     seed: int
     window: TimeWindow = NO_WINDOW
@@ -56,14 +66,19 @@ class Plan:
         seed: int,
         window: TimeWindow = NO_WINDOW,
     ) -> Plan:
-        n_rows = survey.n_rows
-        count = min(n_neighbors or default_neighbours(n_rows, survey.n_varying, estimator), n_rows - 2)
+        n_rows, width = survey.n_rows, survey.n_varying
         asking = min(queries, n_rows) if isinstance(queries, int) else n_rows
         if queries == "auto" and n_rows > SAMPLE_ROWS:
             asking = PROBES
         if search == "pynndescent" and window.size > WIDEST_GRAPH_WINDOW:
             search = "cells"
-        return Plan(estimator, count + 1, asking, _resolved(search, n_rows), queries == "auto", seed, window)
+        search, candidates = _resolved(search, n_rows), n_rows
+        if search != "pynndescent":
+            candidates = min(n_rows, max(most_candidates(width), 2 * asking))
+        count = min(n_neighbors or default_neighbours(candidates, width, estimator), n_rows - 2)
+        # The neighbours that a search misses lie to one side. Where the rest are close, that looks like a steep slope.
+        recall = 1.0 if width <= FEW_FEATURES else RECALL
+        return Plan(estimator, count + 1, asking, candidates, search, recall, queries == "auto", seed, window)
 
     def report(self, n_rows: int) -> dict[str, Any]:
         return {
@@ -71,6 +86,7 @@ class Plan:
             "n_neighbors": self.k - 1,
             "plan": "all" if self.queries == n_rows else "probes",
             "queries": self.queries,
+            "candidates": self.candidates,
             "neighbors": self.search,
         }
 
@@ -106,6 +122,6 @@ def _resolved(search: Search, n_rows: int) -> Search:
 def fit_cells(survey: Survey, plan: Plan) -> Cells:
     from daskdim.neighbours.cells import AUDIT_ROWS, ROWS_PER_CENTRE, Cells, cell_count  # loads numba
 
-    count = cell_count(survey.n_rows, plan.queries, plan.k)
+    count = cell_count(plan.candidates, plan.queries, plan.k)
     sample = survey.sample.take(slice(2 * AUDIT_ROWS + ROWS_PER_CENTRE * count + 1))
     return Cells.fit(survey.standardiser.encode_rows(sample, float).values, survey.spectrum, count)

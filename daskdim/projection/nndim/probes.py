@@ -13,7 +13,7 @@ import numpy as np
 from dask.delayed import Delayed
 
 from daskdim.blocks.execution import in_threads, on_one_core, task
-from daskdim.core.rows import Array, Rows, draw, scramble, spans
+from daskdim.core.rows import Array, Rows, draw, spans, thin
 from daskdim.core.standardiser import Standardiser
 from daskdim.neighbours.exact import ExactIndex, Neighbours
 from daskdim.neighbours.probing import Probes, SampleIndex, Winners, merge_neighbours
@@ -25,7 +25,7 @@ from daskdim.projection.nndim.information import (
     informative_axes,
     overlap,
 )
-from daskdim.projection.nndim.plan import PROBES, RECALL, Plan, fit_cells
+from daskdim.projection.nndim.plan import PROBES, Plan, fit_cells
 from daskdim.survey.survey import Survey
 
 MOST_PROBES = 8 * PROBES  # three doublings, each of which is another pass
@@ -60,6 +60,8 @@ def sum_with_probes(survey: Survey, plan: Plan) -> tuple[InformationSum, dict[st
         (partial(_find_exactly, survey, plan), 1.0) if plan.search == "exact" else _cells_search(survey, plan)
     )
     pool, asked, wanted, floor = survey.sample, 0, plan.queries, 0.0
+    # Where rows were thinned, their number is known only roughly.
+    most = min(MOST_PROBES, survey.n_rows if plan.candidates == survey.n_rows else plan.candidates // 2)
     halves: list[InformationSum] = []
     while True:
         asking = pool.take(slice(asked, wanted))
@@ -69,7 +71,7 @@ def sum_with_probes(survey: Survey, plan: Plan) -> tuple[InformationSum, dict[st
         del found  # before another round finds as much again
         halves = [InformationSum.merge(pair) for pair in zip(halves, sums)] or sums
         agreement, settled = _agreement(survey, halves)
-        asked, most = wanted, min(MOST_PROBES, survey.n_rows)
+        asked = wanted
         if settled or not plan.may_grow or asked >= most:
             return InformationSum.merge(halves), {"queries": asked, "recall": recall, "agreement": agreement}
         wanted = min(2 * asked, most)
@@ -80,12 +82,12 @@ def sum_with_probes(survey: Survey, plan: Plan) -> tuple[InformationSum, dict[st
 def _larger_sample(survey: Survey, size: int, seed: int) -> Rows:
     """One pass for the usable rows with the lowest hashes. A block gives only those that can be among them."""
     share = (size + 10 * np.sqrt(size) + 10) / survey.n_rows  # with ten standard deviations to spare
-    kernel = partial(_usable_below, np.uint64(min(int(share * 2**64), 2**64 - 1)), seed)
+    kernel = partial(_usable_among, share, seed)
     return draw([survey.blocks.reduce("sample", kernel, Rows.concatenate, survey.standardiser)], size, seed)
 
 
-def _usable_below(cutoff: np.uint64, seed: int, standardiser: Standardiser, rows: Rows) -> Rows:
-    rows = rows.take(scramble(rows.positions, seed) <= cutoff)
+def _usable_among(share: float, seed: int, standardiser: Standardiser, rows: Rows) -> Rows:
+    rows = thin(share, seed, rows)
     return rows.take(np.isin(rows.positions, standardiser.encode_rows(rows, np.float32).positions))
 
 
@@ -105,7 +107,7 @@ def _cells_search(survey: Survey, plan: Plan) -> tuple[Callable[[Rows], _Found],
     # After a product on all cores, the threads of BLAS would spin on them through the start of the pass.
     cells = replace(on_one_core(fit_cells, survey, plan), origin=origin, scale=scale)
     sample = on_one_core(standardiser.encode_rows, survey.sample, np.float32)
-    index = on_one_core(SampleIndex.of, cells, sample, survey.n_rows, plan.queries, plan.k, RECALL, plan.window)
+    index = on_one_core(SampleIndex.of, cells, sample, plan.candidates, plan.queries, plan.k, plan.recall, plan.window)
 
     def find(asking: Rows) -> _Found:
         probes = on_one_core(index.probes, standardiser.encode_rows(asking, np.float32))

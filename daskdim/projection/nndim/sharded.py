@@ -25,7 +25,7 @@ from daskdim.neighbours.exact import Neighbours
 from daskdim.neighbours.probing import Probes
 from daskdim.neighbours.shards import Answers, Shard, shard_of_cells, with_answers
 from daskdim.projection.nndim.information import Edges, EdgeSum, InformationSum, distance_floor
-from daskdim.projection.nndim.plan import RECALL, Plan, fit_cells
+from daskdim.projection.nndim.plan import Plan, fit_cells
 from daskdim.survey.survey import Survey
 
 # Of a thread's memory. A worker that spills has a quarter of its limit left before it is killed, and a shard that is
@@ -41,7 +41,7 @@ def sum_with_shards(survey: Survey, plan: Plan) -> tuple[InformationSum, dict[st
     audited = sample.take(slice(AUDIT_ROWS))
     audits = runner.reduce("shards", _chained, [[task("audit", partial(_audit, audited, plan.k), s) for s in shards]])
     audit, sizes = Audit.merge([own for own, _ in audits]), [size for _, size in audits]
-    reach, recall = audit.calibrate(cells, RECALL, plan.queries)
+    reach, recall = audit.calibrate(cells, plan.recall, plan.queries)
     floor = distance_floor(audit.distances[:, -1], survey.spectrum.trace)
     search = _Search(plan, shards, np.cumsum([0, *sizes]), reach, floor)
 
