@@ -89,3 +89,21 @@ def test_scores_of_many_features_follow_the_formula(rng, dtype, tolerance):
     centred = values - values.mean(axis=0, dtype=float)
     expected = np.vecdot(centred, np.linalg.solve(np.cov(centred.T, ddof=0), centred.T).T)
     assert_allclose(table(values).dim.score("sample", metric="mahalanobis"), expected, rtol=tolerance)
+
+
+@pytest.mark.parametrize("options", [{}, {"contamination": 0.01}, {"background": {"sample": 9}}])
+@pytest.mark.parametrize("unit", [1e-8, 1, 1e8])
+def test_float32_contributions_and_matches_are_those_of_float64(monkeypatch, options, unit):
+    values = (unit * clustered(3000, 12)[0]).astype("f4")
+    values[5, 3], values[6, 2], values[7] = 1e15 * unit, np.nan, np.nan
+    data = table(values)
+    model = data.dim.fit_distance("sample", standardize=False, **options)
+
+    def results():
+        shares = model.contributions(data, signed=True)
+        return shares / abs(shares).max("feature"), *(() if "background" in options else [model.match(data, data[9])])
+
+    exact = results()
+    monkeypatch.setattr("daskdim.distance.metrics.FLOAT32_ELEMENTS", 0)
+    for quick, wanted in zip(results(), exact):
+        assert_allclose(quick, wanted, atol=1e-4)

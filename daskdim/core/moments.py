@@ -76,9 +76,10 @@ def _about(origin: Array, values: Array, weights: Array | None, cross: bool) -> 
     """From products about an `origin` near the mean. Each tile's are taken in its type, and added in float64."""
     count, width = values.shape
     total, scatter = np.zeros(width), np.zeros((width, width) if cross else width)
-    for tile in tiles(count, max(width, 128), least=min(8 * width, 4096) if cross else 1):
-        centred = values[tile].astype(origin.dtype)
-        by_column(np.subtract, centred, origin, centred)
+    # Long tiles keep the threads from waiting for the GIL, but a sum in float32 loses digits beyond 4,096 rows.
+    narrowest = 128 if origin.dtype == np.float32 else 16
+    for tile in tiles(count, max(width, narrowest), least=min(8 * width, 4096) if cross else 1):
+        centred = by_column(np.subtract, values[tile], origin, np.empty_like(values[tile], origin.dtype))
         roots = np.ones(len(centred), origin.dtype)
         if weights is not None:
             roots[:] = np.sqrt(weights[tile])

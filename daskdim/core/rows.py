@@ -71,9 +71,9 @@ class Rows(Sized):
 
 def take_rows(values: Array, index: Array | slice) -> Array:
     """`values[index]`. `take` is the faster way, but copies the whole of a strided array first."""
-    if isinstance(index, slice) or not values.flags.c_contiguous:
+    if isinstance(index, slice) or not values.flags.forc:
         return values[index]
-    return values.take(index, axis=0)
+    return values.take(index, axis=0) if values.flags.c_contiguous else values.T.take(index, axis=-1).T
 
 
 def float_type(*dtypes: DTypeLike) -> np.dtype[Any]:
@@ -141,7 +141,16 @@ def scramble(positions: Array, seed: int) -> Array:
 
 def thin(share: float, seed: int, rows: Rows) -> Rows:
     """About this share of the rows: those with the smallest hashes, and so those that a draw takes first."""
-    return rows.take(scramble(rows.positions, seed) <= np.uint64(min(int(share * 2**64), 2**64 - 1)))
+    return rows.take(scramble(rows.positions, seed) <= _hash_at(share))
+
+
+def surely_enough(count: int) -> float:
+    """How many rows to expect of a thinning that must leave `count`: ten standard deviations more."""
+    return count + 10 * count**0.5 + 10
+
+
+def _hash_at(share: float) -> np.uint64:
+    return np.uint64(min(int(share * 2**64), 2**64 - 1))
 
 
 def draw_order(positions: Array, size: int, seed: int) -> Array:
@@ -149,8 +158,9 @@ def draw_order(positions: Array, size: int, seed: int) -> Array:
     keys = scramble(positions, seed)
     if size >= len(keys):
         return np.argsort(keys)
-    chosen = np.flatnonzero(keys < np.partition(keys, size)[size])
-    return chosen[np.argsort(keys[chosen])]
+    chosen = np.flatnonzero(keys <= _hash_at(surely_enough(size) / len(keys)))
+    chosen = chosen if len(chosen) >= size else np.arange(len(keys))
+    return chosen[np.argsort(keys[chosen])[:size]]
 
 
 def draw(parts: Sequence[Rows], size: int, seed: int) -> Rows:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from daskdim.core.rows import Array, Sized
 from daskdim.core.standardiser import Standardiser, with_residual
@@ -33,9 +34,15 @@ class FeatureForm(Sized):
             return FeatureForm(quadratic.spectrum.axes, weights, np.zeros(weights.shape[1]))
         return FeatureForm(basis, weights[:-1], weights[-1])
 
+    def astype(self, precision: DTypeLike) -> FeatureForm:
+        """For rows of this type."""
+        return FeatureForm(*(each.astype(precision, copy=False) for each in (self.axes, self.weights, self.rest)))
+
     def scores(self, scaled: Array) -> Array:
-        squares = with_residual(scaled @ self.axes, np.vecdot(scaled, scaled)) ** 2
-        return np.fmin(squares @ np.vstack([self.weights, self.rest]), np.inf)
+        along, weights = scaled @ self.axes, self.weights
+        if self.rest.any():
+            along, weights = with_residual(along, np.vecdot(scaled, scaled)), np.vstack([weights, self.rest])
+        return np.fmin(np.square(along, out=along) @ weights, np.inf)
 
     def shares(self, scaled: Array, chosen: Array) -> Array:
         """The parts of each row's `chosen` score, in proportion to (Ax)_j^2 / A_jj, with the signs of (Ax)_j.
@@ -44,21 +51,24 @@ class FeatureForm(Sized):
         it the largest share, by the Cauchy-Schwarz inequality. Among correlated features, neither x_j (Ax)_j
         nor the squares of sqrt(A) x do. The sign is that of x_j less its expected value given the others.
         """
-        slopes = self._times(_in_unit_range(scaled), chosen)
-        gains = slopes * np.abs(slopes) * self._inverse_diagonals[chosen]
-        totals = np.abs(gains).sum(axis=1, keepdims=True)
-        return gains / np.where(totals > 0, totals, 1)
+        roots = self._times(_in_unit_range(scaled), chosen)
+        roots *= _of_each(self._inverse_roots, chosen)
+        lengths = np.sqrt(np.vecdot(roots, roots))[:, None]
+        roots /= np.where(lengths > 0, lengths, 1)
+        return np.multiply(roots, np.abs(roots), out=roots)
 
     def cosines(self, targets: Array, shape: tuple[int, ...], scaled: Array) -> Array:
         """Under the first matrix, between each row and each of the `targets`, which have this `shape`."""
-        scaled, targets = _in_unit_range(scaled), _in_unit_range(targets)
-        lengths = np.sqrt(self.scores(scaled)[:, :1] * self.scores(targets)[:, 0])
+        scaled, targets = _in_unit_range(scaled), _in_unit_range(targets).astype(scaled.dtype)
+        lengths = np.sqrt(self.scores(scaled)[:, :1]) * np.sqrt(self.scores(targets)[:, 0])
         products = scaled @ self._times(targets, np.zeros(len(targets), int)).T
         return np.clip(products / np.where(lengths > 0, lengths, np.inf), -1, 1).reshape(len(scaled), *shape)
 
     def _times(self, scaled: Array, chosen: Array) -> Array:
-        along = scaled @ self.axes * (self.weights - self.rest).T[chosen]
-        return along @ self.axes.T + self.rest[chosen, None] * scaled
+        along = scaled @ self.axes
+        along *= _of_each((self.weights - self.rest).T, chosen)
+        product = along @ self.axes.T
+        return product + self.rest[chosen, None] * scaled if self.rest.any() else product
 
     @cached_property
     def diagonals(self) -> Array:
@@ -66,9 +76,9 @@ class FeatureForm(Sized):
         return np.transpose(self.axes**2 @ (self.weights - self.rest) + self.rest)
 
     @cached_property
-    def _inverse_diagonals(self) -> Array:
+    def _inverse_roots(self) -> Array:
         scored = self.diagonals > 1e-20 * self.diagonals.max(axis=1, keepdims=True)  # Mahalanobis ignores a constant
-        return np.divide(1, self.diagonals, out=np.zeros(self.diagonals.shape), where=scored)
+        return np.sqrt(np.divide(1, self.diagonals, out=np.zeros_like(self.diagonals, order="C"), where=scored))
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,14 +126,15 @@ class Scorer(Sized):
 
 @dataclass(frozen=True, eq=False)
 class Contributions(Sized):
-    """Splits the `scorer`'s scores among all features, of which it uses those marked in `columns`."""
+    """Splits the `scorer`'s scores among all features, of which its `form` uses those marked in `columns`."""
 
     scorer: Scorer
+    form: FeatureForm
     columns: Array
     signed: bool
 
     def __call__(self, scaled: Array, gaps: Array | None = None) -> Array:
-        scores, watch = self.scorer.with_allowance(self.scorer.form.scores(scaled), gaps), self.scorer.watch
+        scores, watch = self.scorer.with_allowance(self.form.scores(scaled), gaps), self.scorer.watch
         levels = scores.T if watch is None else watch.comparable(scores)
         return self._split(scaled, levels.argmax(axis=0), levels.max(axis=0))
 
@@ -132,12 +143,25 @@ class Contributions(Sized):
         return self._split(table[:, :-2], table[:, -2].astype(int), table[:, -1])
 
     def _split(self, scaled: Array, chosen: Array, scores: Array) -> Array:
-        shares = np.full((len(scaled), len(self.columns)), np.nan)
-        shares[:, self.columns] = self.scorer.form.shares(scaled, chosen) * np.nan_to_num(scores)[:, None]
-        return shares if self.signed else np.abs(shares, out=shares)
+        shares = self.form.shares(scaled, chosen)
+        shares *= np.nan_to_num(scores)[:, None]
+        shares = shares if self.signed else np.abs(shares, out=shares)
+        if self.columns.all():
+            return shares
+        among_all = np.full((len(scaled), len(self.columns)), np.nan, shares.dtype)
+        among_all[:, self.columns] = shares
+        return among_all
+
+
+def _of_each(table: Array, chosen: Array) -> Array:
+    """For each sample, the `chosen` row of the table, as an array that broadcasts."""
+    return table if len(table) == 1 else table.take(chosen, axis=0)
 
 
 def _in_unit_range(rows: Array) -> Array:
     """The same directions, at a size whose squares cannot overflow."""
-    peaks = np.maximum(rows.max(axis=1, keepdims=True), -rows.min(axis=1, keepdims=True))
-    return rows / np.where(peaks > 0, peaks, 1)
+    with np.errstate(over="ignore"):
+        sizes = np.sqrt(np.vecdot(rows, rows))
+    extreme = ~((sizes > 1e-15) & (sizes < 1e15))
+    sizes[extreme] = np.abs(rows[extreme]).max(axis=1)  # which is slower
+    return rows / np.where(sizes > 0, sizes, 1)[:, None]

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from daskdim.blocks.execution import Runner, on_one_core
+from daskdim.blocks.execution import Runner, active_client, on_one_core
+from daskdim.blocks.source import KEPT_BYTES
 from daskdim.core import arguments
 from daskdim.core.axis_weights import Order
 from daskdim.distance import thresholds
@@ -73,7 +74,7 @@ def fit_distance(
         n_neighbors: The neighbours that "knn" and "slof" look at.
         max_reference: The most rows that "knn" and "slof" keep. Beyond it they keep a uniform sample.
     """
-    return _fit(locals(), for_new_rows=True)
+    return _fit(_with_small_scene_held(locals()), for_new_rows=True)
 
 
 def score(
@@ -147,12 +148,21 @@ def fit_for_own_rows(data: Data, dims: Names | None = None, **options: Any) -> D
 
 def _fit_and_score(chosen: Mapping[str, Any]) -> tuple[Distance, xr.DataArray]:
     share = arguments.between("contamination", chosen["contamination"], 0, 1)
+    chosen = _with_small_scene_held(chosen)
     model = _fit(chosen, for_new_rows=False)
     samples = model._samples(chosen["data"])
     scores = model._scores(samples, for_flags=True)
     values, scores.data = thresholds.kept(scores.data, chosen["progress"])
     tail = thresholds.tail_of(values, samples.source, share, chosen["progress"])
     return model._with_tail(tail, share, "given rows"), scores
+
+
+def _with_small_scene_held(chosen: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A background takes three readings, so a scene that fits the budget has its chunks read once and kept."""
+    data = chosen["data"]
+    if chosen["background"] is None or not isinstance(data, Data) or data.nbytes > KEPT_BYTES or active_client():
+        return chosen
+    return {**chosen, "data": data.persist()}
 
 
 def _fit(chosen: Mapping[str, Any], *, for_new_rows: bool) -> Distance:

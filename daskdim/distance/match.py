@@ -33,7 +33,7 @@ def cosines(
         )
     function = partial(form.cosines, centring.standardise(values, float), shape)
     numbers = {str(dim): np.arange(size) for dim, size in zip(targets.dims, shape)}
-    found = samples.map("match", RowMap(centring, function, samples.source.dtype, shape=shape), numbers)
+    found = samples.map("match", RowMap(centring, function, samples.source.dtype, form.axes.dtype, shape), numbers)
     labels = targets.coords().to_dataset()
     others = [name for name, coord in labels.variables.items() if not coord.dims or name in samples.data.coords]
     return found.drop_vars(list(numbers)).assign_coords(labels.drop_vars(others).coords)

@@ -154,7 +154,9 @@ class Distance(Model):
         except (TypeError, ValueError) as error:
             fix = "The target needs every feature of the model, with the data's labels, as data.isel(...) has."
             raise (TypeError if isinstance(error, TypeError) else ValueError)(f"{fix} {error}") from error
-        return cosines(self._samples(data), targets, self._centring, form, self._layout)
+        samples = self._samples(data)
+        form = form.astype(scoring(self._scoring(), samples.source).precision)
+        return cosines(samples, targets, self._centring, form, self._layout)
 
     def update(
         self,
@@ -284,14 +286,13 @@ class Distance(Model):
 
     def _explained(self, samples: Samples, signed: bool) -> tuple[Source, RowMap]:
         """Rows for the samples, and the map from such rows to their contributions."""
-        centring, dtype = self._centring, samples.source.dtype
-        shares = Contributions(self._scoring(), centring.columns, signed)
+        scorer, centring, dtype = self._scoring(), self._centring, samples.source.dtype
+        precision, shape = scoring(scorer, samples.source).precision, centring.columns.shape
+        shares = Contributions(scorer, scorer.form.astype(precision), centring.columns, signed)
         if self._background is None:
-            return samples.source, RowMap(centring, shares, dtype, shape=centring.columns.shape, with_gaps=shares)
+            return samples.source, RowMap(centring, shares, dtype, precision, shape, with_gaps=shares)
         source = self._evidence(samples)
-        return source, RowMap(
-            Standardiser.identity(source.n_features), shares.from_evidence, dtype, shape=centring.columns.shape
-        )
+        return source, RowMap(Standardiser.identity(source.n_features), shares.from_evidence, dtype, precision, shape)
 
     def _with_tail(self, tail: Tail, share: float, origin: str) -> Distance:
         report = self._report | {"contamination": share, "threshold_from": origin}

@@ -13,7 +13,7 @@ import numpy as np
 from dask.delayed import Delayed
 
 from daskdim.blocks.execution import in_threads, on_one_core, task
-from daskdim.core.rows import Array, Rows, draw, spans, thin
+from daskdim.core.rows import Array, Rows, draw, spans, surely_enough, thin
 from daskdim.core.standardiser import Standardiser
 from daskdim.neighbours.exact import ExactIndex, Neighbours
 from daskdim.neighbours.probing import Probes, SampleIndex, Winners, merge_neighbours
@@ -81,8 +81,7 @@ def sum_with_probes(survey: Survey, plan: Plan) -> tuple[InformationSum, dict[st
 
 def _larger_sample(survey: Survey, size: int, seed: int) -> Rows:
     """One pass for the usable rows with the lowest hashes. A block gives only those that can be among them."""
-    share = (size + 10 * np.sqrt(size) + 10) / survey.n_rows  # with ten standard deviations to spare
-    kernel = partial(_usable_among, share, seed)
+    kernel = partial(_usable_among, surely_enough(size) / survey.n_rows, seed)
     return draw([survey.blocks.reduce("sample", kernel, Rows.concatenate, survey.standardiser)], size, seed)
 
 
