@@ -10,6 +10,7 @@ import xarray as xr
 from distributed import Client, LocalCluster
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.signal import lfilter
 from sklearn.cluster import KMeans
 from sklearn.datasets import load_breast_cancer, load_iris
 from sklearn.metrics import adjusted_rand_score
@@ -403,3 +404,13 @@ def test_more_clusters_than_memory_holds_are_refused(monkeypatch):
     monkeypatch.setattr("distributed.system.MEMORY_LIMIT", 10**8)
     with pytest.raises(ValueError, match="2,000 clusters in 2 dimensions needs about"):
         fit(blobs(10_000, 2)[0], 2000)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_regimes_that_return_are_found_in_a_short_persistent_record(seed):
+    rng, spreads = np.random.default_rng(seed), np.arange(1, 201) ** -0.5
+    regimes = rng.integers(3, size=22).repeat(6)
+    red = lfilter([np.sqrt(1 - 0.92**2)], [1, -0.92], rng.normal(size=(232, 200)), axis=0)[100:] * spreads
+    modes = red + 0.35 * np.sqrt(spreads) * rng.normal(size=(3, 200))[regimes]
+    field = xr.DataArray(modes @ rng.normal(size=(200, 3000)), dims=("time", "cell"))
+    assert adjusted_rand_score(regimes, field.dim.cluster("time", n_clusters=3)) > 0.95

@@ -15,6 +15,8 @@ from daskdim.core.axis_weights import Order, QuadraticMetric
 from daskdim.labelled.variables import Data, Names
 from daskdim.labelled.windows import Widths, Window
 from daskdim.model.fitting import By, FeatureWeights, FitInput, Trim
+from daskdim.projection.grid import grid_of
+from daskdim.projection.persistence import Persistence
 from daskdim.survey.gaps import Missing
 
 
@@ -83,7 +85,9 @@ def fit_clusters(
     size = sample_size(options, source.n_features)
     survey = given.survey(sample_size=size, residual=window is None, is_chaotic=True, draws_gaps=True)
     if window is None:
-        standardiser, partition, report = find_clusters(survey, options)
+        # In a short, persistent series, a cluster's own shape would fit any era better than a regime that returns.
+        share = Persistence.of(survey, grid_of(given.samples).time).independent_share(survey.spectrum.eigenvalues)
+        standardiser, partition, report = find_clusters(survey, options, share * survey.n_rows)
         return Clustering(given.layout, standardiser, report | survey.report, partition)
     standardiser, partition, report, smoothing = find_smooth_clusters(survey, options, window, given.samples)
     return Clustering(given.layout, standardiser, report | survey.report, partition, smoothing)

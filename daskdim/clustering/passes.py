@@ -30,7 +30,9 @@ def sample_size(options: ClusterOptions, n_features: int, bounds: tuple[int, int
     return max(int(np.clip(SAMPLE_ELEMENTS // n_features, *(bounds or SAMPLE_ROWS))), SAMPLE_ROWS_PER_CLUSTER * count)
 
 
-def find_clusters(survey: Survey, options: ClusterOptions) -> tuple[Standardiser, Partition, dict[str, Any]]:
+def find_clusters(
+    survey: Survey, options: ClusterOptions, independent_rows: float
+) -> tuple[Standardiser, Partition, dict[str, Any]]:
     """The model's standardiser, its clusters with the largest first, and what to report about them."""
     seed, rounding = survey.options.seed, max(float(survey.source.rounding.max()), LEAST_ROUNDING)
     noise = rounding**2 * survey.spectrum.trace
@@ -41,7 +43,7 @@ def find_clusters(survey: Survey, options: ClusterOptions) -> tuple[Standardiser
     else:
         count, choice = options.n_clusters, {}
     survey = _within_range(survey)
-    shaper = Shaper.of(options, count, survey.spectrum, survey.n_rows, noise)
+    shaper = Shaper.of(options, count, survey.spectrum, independent_rows, noise)
     require_memory(survey.blocks.runner, shaper, survey.standardiser.width, survey.n_rows, start_rows(count))
     sample = survey.standardiser.encode_rows(survey.sample, float)
     is_whole = len(sample) == survey.n_rows

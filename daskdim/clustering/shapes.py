@@ -100,7 +100,7 @@ class Shaper:
     noise: float
 
     @staticmethod
-    def of(options: ClusterOptions, count: int, spectrum: Spectrum, n_rows: int, noise: float) -> Shaper:
+    def of(options: ClusterOptions, count: int, spectrum: Spectrum, n_rows: float, noise: float) -> Shaper:
         eigenvalues = spectrum.every_eigenvalue
         order = {"euclidean": 1, "mahalanobis": int(np.count_nonzero(eigenvalues))}.get(options.metric, options.order)
         if options.metric == "simplicial" and order == "auto":

@@ -53,6 +53,16 @@ class Persistence(Sized):
             return Persistence()
         return Persistence(TimeWindow(time.stride, time.length, steps), correlations)
 
+    def independent_share(self, variances: Array) -> float:
+        """How much a row tells about a covariance with these principal `variances`, beside an independent one.
+
+        This is Bartlett's (1935) effective sample size for the variance of an AR(1) series.
+        """
+        if self.correlations is None:
+            return 1.0
+        square = float(np.average(self.correlations, weights=variances)) ** 2
+        return (1 - square) / (1 + square)
+
     def state(self) -> State:
         return {"window": list(self.window), "correlations": self.correlations}
 
