@@ -78,8 +78,10 @@ def _about(origin: Array, values: Array, weights: Array | None, cross: bool) -> 
     total, scatter = np.zeros(width), np.zeros((width, width) if cross else width)
     # Long tiles keep the threads from waiting for the GIL, but a sum in float32 loses digits beyond 4,096 rows.
     narrowest = 128 if origin.dtype == np.float32 else 16
-    for tile in tiles(count, max(width, narrowest), least=min(8 * width, 4096) if cross else 1):
-        centred = by_column(np.subtract, values[tile], origin, np.empty_like(values[tile], origin.dtype))
+    parts = list(tiles(count, max(width, narrowest), least=min(8 * width, 4096) if cross else 1))
+    buffer = np.empty_like(values[parts[0]], origin.dtype)  # a Dask worker's allocator would map each tile anew
+    for tile in parts:
+        centred = by_column(np.subtract, values[tile], origin, buffer[: tile.stop - tile.start])
         roots = np.ones(len(centred), origin.dtype)
         if weights is not None:
             roots[:] = np.sqrt(weights[tile])

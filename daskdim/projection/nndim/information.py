@@ -126,7 +126,7 @@ class Edges(Sized):
 
     def ending_in(self, positions: Array) -> tuple[Array, Array]:
         """The edges whose targets are among these positions, and the index of each one's target there."""
-        targets, order = self.targets.ravel(), np.argsort(positions, kind="stable")
+        targets, order = self.targets.ravel(), np.argsort(positions)
         ascending = positions[order]
         edges = np.flatnonzero((targets >= ascending[0]) & (targets <= ascending[-1])) if len(order) else order
         slots = np.searchsorted(ascending, targets[edges])
