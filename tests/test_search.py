@@ -190,6 +190,17 @@ def test_a_long_archive_of_few_features_shows_no_false_structure(n_rows, width):
     assert model.eigenvalues[0] > 5 and model.eigenvalues[1] < 1.4  # the truth is 6.5, and then 1
 
 
+@pytest.mark.parametrize("redundant", ["copies", "sum", "rounded sum"])
+@pytest.mark.parametrize("n_rows", [3000, 60_000])
+def test_redundant_features_hide_no_structure(redundant, n_rows):
+    values, direction = one_bimodal_direction(n_rows, 5)
+    total = values[:, 1] + values[:, 2]
+    data = table(np.column_stack([values, {"copies": values, "sum": total, "rounded sum": total.round(3)}[redundant]]))
+    model = data.dim.fit_projection("sample")
+    assert abs(np.corrcoef(model.transform(data)[:, 0], values @ direction)[0, 1]) > 0.95
+    assert model.eigenvalues[0] > 2 and model.eigenvalues[1] < 1.3
+
+
 def test_no_neighbour_is_missed_among_few_features(monkeypatch):
     monkeypatch.setattr("daskdim.neighbours.cells.CHEAP_WORK", 0)  # as for a large archive
     data = table(one_bimodal_direction(12_000, 3)[0])

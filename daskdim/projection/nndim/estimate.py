@@ -36,7 +36,7 @@ def find_axes(survey: Survey, options: ProjectionOptions) -> Axes:
     search, seed = options.neighbors, survey.options.seed
     plan = Plan.of(survey, options.estimator, options.n_neighbors, options.queries, search, seed, options.window)
     information, report = _estimate_information(survey, plan)
-    eigenvalues, directions = on_one_core(informative_axes, information, survey.spectrum, survey.n_varying)
+    eigenvalues, directions = on_one_core(informative_axes, information, survey.spectrum, plan.dimensions)
     return Axes(
         eigenvalues, directions, are_orthonormal=True, are_uncorrelated=False, report=report, information=information
     )
@@ -64,4 +64,4 @@ def _estimate_information(survey: Survey, plan: Plan) -> tuple[Array, dict[str, 
 
         total, measured = sum_with_probes(survey, plan)
     measured["features_dithered"] = 0 if dither is None else len(dither.features)
-    return total.estimate(survey.n_varying) / unit**2, plan.report(survey.n_rows) | measured
+    return total.estimate(plan.dimensions) / unit**2, plan.report(survey.n_rows) | measured

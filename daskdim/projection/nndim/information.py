@@ -22,6 +22,8 @@ from daskdim.core.spectrum import Spectrum, descending_eigh
 Estimator = Literal["robust", "paper"]
 
 FEW_FEATURES = 5  # up to here, near pairs are mostly noise, and the estimate needs many neighbours
+NEGLIGIBLE = 1e-6  # of the variance. Directions with less take too little of a neighbour's step to bias the estimate.
+CLIFF = 100  # a spectrum falls by this much where redundancy starts, and less where it is merely steep
 MILD = 300  # with less cancellation than this, times the root of the width, float32 keeps five digits or more
 
 
@@ -30,6 +32,13 @@ def default_neighbours(n_rows: int, n_features: int, estimator: Estimator) -> in
     if estimator == "robust" and n_features <= FEW_FEATURES:
         count = max(count, min(300, n_rows // 100))
     return count
+
+
+def filled_dimensions(variances: Array) -> int:
+    """How many of the descending principal `variances` are more than the rounding of a redundant feature."""
+    is_negligible = np.cumsum(variances[::-1])[::-1] < NEGLIGIBLE * variances.sum()
+    starts = np.flatnonzero(is_negligible[1:] & (variances[1:] < variances[:-1] / CLIFF)) + 1
+    return int(starts[0]) if len(starts) else len(variances)
 
 
 def distance_floor(furthest: Array, trace: float) -> float:
@@ -212,9 +221,13 @@ def principal_range(spectrum: Spectrum) -> tuple[Array, Array]:
     return spectrum.eigenvalues[kept], spectrum.axes[:, kept]
 
 
-def informative_axes(information: Array, spectrum: Spectrum, n_features: int) -> tuple[Array, Array]:
-    """The eigenvalues of (adjusted information x covariance), and the orthonormal basis nearest its axes."""
+def informative_axes(information: Array, spectrum: Spectrum, dimensions: int) -> tuple[Array, Array]:
+    """The eigenvalues of (adjusted information x covariance), and the orthonormal basis nearest its axes.
+
+    Principal axes beyond the `dimensions` that the rows fill come last, as they are, with the eigenvalue 0.
+    """
     variances, axes = principal_range(spectrum)
+    variances, axes, redundant = variances[:dimensions], axes[:, :dimensions], axes[:, dimensions:]
     levels, vectors = np.linalg.eigh(axes.T @ information @ axes)
     # Among tied levels any basis is an eigenbasis. Only one of them does not depend on LAPACK's mood.
     breaks = np.flatnonzero(np.diff(levels) >= 1e-9 * np.abs(levels).max()) + 1
@@ -222,12 +235,12 @@ def informative_axes(information: Array, spectrum: Spectrum, n_features: int) ->
         if len(tied) > 1:
             group = vectors[:, tied]
             vectors[:, tied] = group @ np.linalg.eigh(group.T * variances @ group)[1]
-    gaussian_levels = 1 / (variances @ vectors**2 + 1e-7 * spectrum.trace / n_features)
+    gaussian_levels = 1 / (variances @ vectors**2 + 1e-7 * spectrum.trace / dimensions)
     root = vectors * np.sqrt(np.maximum(levels, gaussian_levels))
     eigenvalues, rotation = descending_eigh(root.T * variances @ root)
     directions = root @ rotation
     left, _, right = np.linalg.svd(directions / np.linalg.norm(directions, axis=0))
-    return eigenvalues, axes @ (left @ right)
+    return np.append(eigenvalues, np.zeros(redundant.shape[1])), np.hstack([axes @ (left @ right), redundant])
 
 
 def overlap(first: Array, second: Array) -> float:

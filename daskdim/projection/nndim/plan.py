@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from daskdim.neighbours.exact import EXACT_ROWS, NO_WINDOW, TimeWindow
-from daskdim.projection.nndim.information import FEW_FEATURES, Estimator, default_neighbours
+from daskdim.projection.nndim.information import FEW_FEATURES, Estimator, default_neighbours, filled_dimensions
 from daskdim.survey.survey import Survey
 
 if TYPE_CHECKING:
@@ -34,6 +34,16 @@ def sample_size(queries: Queries) -> int:
     return max(SAMPLE_ROWS, queries) if isinstance(queries, int) else SAMPLE_ROWS
 
 
+def _dimensions(survey: Survey, estimator: Estimator) -> int:
+    """The p of the estimate. Were redundant features counted, every direction would seem to have no information.
+
+    With few rows, the rank only says how many those are, and the paper always counts the features.
+    """
+    if estimator == "robust" and survey.route == "tall" and survey.n_rows > 2 * survey.n_varying:
+        return filled_dimensions(survey.spectrum.eigenvalues)
+    return survey.n_varying
+
+
 def most_candidates(n_features: int) -> int:
     listed = min(n_features, max(MOST_CANDIDATES))
     return MOST_CANDIDATES[listed] << (n_features - listed)
@@ -43,10 +53,12 @@ def most_candidates(n_features: int) -> int:
 class Plan:
     """`queries` rows each ask for `k` neighbours outside their time `window`, among about so many `candidates`.
 
-    The search should find the share `recall` of them. With `may_grow`, more ask while the answer is unsettled.
+    The rows fill so many `dimensions`. The search should find the share `recall` of the neighbours.
+    With `may_grow`, more ask while the answer is unsettled.
     """
 
     estimator: Estimator
+    dimensions: int
     k: int
     queries: int
     candidates: int
@@ -66,7 +78,7 @@ class Plan:
         seed: int,
         window: TimeWindow = NO_WINDOW,
     ) -> Plan:
-        n_rows, width = survey.n_rows, survey.n_varying
+        n_rows, width = survey.n_rows, _dimensions(survey, estimator)
         asking = min(queries, n_rows) if isinstance(queries, int) else n_rows
         if queries == "auto" and n_rows > SAMPLE_ROWS:
             asking = PROBES
@@ -78,7 +90,7 @@ class Plan:
         count = min(n_neighbors or default_neighbours(candidates, width, estimator), n_rows - 2)
         # The neighbours that a search misses lie to one side. Where the rest are close, that looks like a steep slope.
         recall = 1.0 if width <= FEW_FEATURES else RECALL
-        return Plan(estimator, count + 1, asking, candidates, search, recall, queries == "auto", seed, window)
+        return Plan(estimator, width, count + 1, asking, candidates, search, recall, queries == "auto", seed, window)
 
     def report(self, n_rows: int) -> dict[str, Any]:
         return {

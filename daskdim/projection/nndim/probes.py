@@ -70,7 +70,7 @@ def sum_with_probes(survey: Survey, plan: Plan) -> tuple[InformationSum, dict[st
         sums = _add_up(survey, plan, survey.standardiser.encode_rows(asking, plan.precision), found, floor)
         del found  # before another round finds as much again
         halves = [InformationSum.merge(pair) for pair in zip(halves, sums)] or sums
-        agreement, settled = _agreement(survey, halves)
+        agreement, settled = _agreement(survey, plan, halves)
         asked = wanted
         if settled or not plan.may_grow or asked >= most:
             return InformationSum.merge(halves), {"queries": asked, "recall": recall, "agreement": agreement}
@@ -199,14 +199,14 @@ def _add_up_block(standardiser: Standardiser, halves: list[Edges], rows: Rows) -
     return [edges.add_up(rows.values, *edges.ending_in(rows.positions), shift) for edges in halves]
 
 
-def _agreement(survey: Survey, halves: list[InformationSum]) -> tuple[float, bool]:
+def _agreement(survey: Survey, plan: Plan, halves: list[InformationSum]) -> tuple[float, bool]:
     """The overlap of the halves' leading axes, and whether they agree on all that stand clear of the rest."""
     if min(half.weight for half in halves) <= 0:
         return 0.0, False
     (first_values, first), (second_values, second) = in_threads(
-        lambda half: informative_axes(half.estimate(survey.n_varying), survey.spectrum, survey.n_varying), halves
+        lambda half: informative_axes(half.estimate(plan.dimensions), survey.spectrum, plan.dimensions), halves
     )
-    values = np.sqrt(first_values * second_values)
+    values = np.sqrt(first_values * second_values)[: plan.dimensions]
     clear = [
         count for count in range(1, min(LEADING + 1, len(values))) if values[count - 1] > SEPARATION * values[count]
     ]
