@@ -214,3 +214,40 @@ def test_a_constant_that_changes_counts_the_same_in_any_unit(unit):
 def test_float16_is_as_exact_as_its_values(rng):
     values = np.column_stack([rng.normal(300, 0.1, 1000), rng.normal(size=(1000, 2))]).astype("f2")
     assert_allclose(table(values).dim.score("sample"), table(values.astype("f4")).dim.score("sample"), rtol=1e-6)
+
+
+def scene_with_margin(fill, width, dtype="i2"):
+    """Reflectances whose range is as wide as their distance from the fill, and the same with a margin of it."""
+    values = (400 * np.exp(0.5 * scale(sensors(3600))).clip(0.3, 20)).astype(dtype).reshape(60, 60, -1)
+    padded = np.pad(values, ((0, 0), (0, width), (0, 0)), constant_values=fill)
+    return (xr.DataArray(each, dims=("y", "x", "band")) for each in (values, padded))
+
+
+@pytest.mark.parametrize(("fill", "dtype"), [(-9999, "i2"), (-999, "f4"), (0, "u2")])
+@pytest.mark.parametrize("width", [1, 20, 140])
+def test_an_undeclared_margin_is_no_part_of_a_fit(fill, dtype, width):
+    clean, scene = scene_with_margin(fill, width, dtype)
+    wanted, model = (each.dim.fit_projection(("y", "x"), method="pca") for each in (clean, scene.chunk(x=25)))
+    assert model.report["rows_wild"] == 60 * width
+    assert_allclose(model.components, wanted.components, atol=1e-6)
+
+
+@pytest.mark.parametrize("options", [{}, {"background": 9}, {"by": "zone"}, {"metric": "knn"}])
+@pytest.mark.parametrize("chunks", [None, 25])
+def test_an_undeclared_margin_takes_no_flag_from_the_scene(options, chunks):
+    _, scene = scene_with_margin(-9999, 30)
+    scene = scene.assign_coords(zone=("y", np.arange(60) % 2))
+    found = (scene.chunk(x=chunks) if chunks else scene).dim.outliers(("y", "x"), **options)
+    assert found.outlier[:, :60].sum() == 36
+
+
+def test_an_update_leaves_out_an_undeclared_margin():
+    clean, scene = scene_with_margin(-9999, 90)
+    model = clean.dim.fit_distance(("y", "x"))
+    assert_allclose(model.update(scene).scale, model.scale)
+
+
+def test_dry_days_and_a_tables_group_of_zeros_are_data(rng):
+    rain = rng.exponential(size=(60, 60, 5)) * (rng.random((60, 60, 5)) < 0.6) * (rng.random((60, 60, 1)) < 0.5)
+    assert xr.DataArray(rain).dim.fit_distance(("dim_0", "dim_1")).report["rows_wild"] == 0
+    assert pca(table(np.vstack([np.zeros((100, 5)), rng.normal(10, 1, (300, 5))]))).report["rows_wild"] == 0

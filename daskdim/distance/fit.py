@@ -74,7 +74,7 @@ def fit_distance(
         n_neighbors: The neighbours that "knn" and "slof" look at.
         max_reference: The most rows that "knn" and "slof" keep. Beyond it they keep a uniform sample.
     """
-    return _fit(_with_small_scene_held(locals()), for_new_rows=True)
+    return _fit(_with_small_scene_held(locals()), for_new_rows=True)[0]
 
 
 def score(
@@ -149,11 +149,11 @@ def fit_for_own_rows(data: Data, dims: Names | None = None, **options: Any) -> D
 def _fit_and_score(chosen: Mapping[str, Any]) -> tuple[Distance, xr.DataArray]:
     share = arguments.between("contamination", chosen["contamination"], 0, 1)
     chosen = _with_small_scene_held(chosen)
-    model = _fit(chosen, for_new_rows=False)
+    model, fences = _fit(chosen, for_new_rows=False)
     samples = model._samples(chosen["data"])
     scores = model._scores(samples, for_flags=True)
     values, scores.data = thresholds.kept(scores.data, chosen["progress"])
-    tail = thresholds.tail_of(values, samples.source, share, chosen["progress"])
+    tail = thresholds.tail_of(scores.data if fences else values, samples.source, share, chosen["progress"], fences)
     return model._with_tail(tail, share, "given rows"), scores
 
 
@@ -165,8 +165,11 @@ def _with_small_scene_held(chosen: Mapping[str, Any]) -> Mapping[str, Any]:
     return {**chosen, "data": data.persist()}
 
 
-def _fit(chosen: Mapping[str, Any], *, for_new_rows: bool) -> Distance:
-    """From the arguments of `fit_distance` by name. Unless it is `for_new_rows`, the caller sets any threshold."""
+def _fit(chosen: Mapping[str, Any], *, for_new_rows: bool) -> tuple[Distance, thresholds.Fences]:
+    """From the arguments of `fit_distance` by name.
+
+    Unless it is `for_new_rows`, the caller sets any threshold, from the rows within the fences.
+    """
     given = FitInput.of(chosen["data"], chosen["dims"], chosen)
     names = ("metric", "order", "delta", "n_simplices", "n_neighbors", "max_reference")
     options = DistanceOptions(*(chosen[name] for name in names))
@@ -174,9 +177,9 @@ def _fit(chosen: Mapping[str, Any], *, for_new_rows: bool) -> Distance:
     window, share = Window.of("background", chosen["background"], given.samples), chosen["contamination"]
     share = None if share is None else arguments.between("contamination", share, 0, 1)
     job = _Job(given, options.checked(), share, for_new_rows, detects=share is not None or window is not None)
-    if window is not None:
-        return job.with_background(job.survey(given), window)
-    return job.plain(job.survey_without_copies() if detector_for(options) is NeighbourScore else job.survey(given))
+    seeks_neighbours = window is None and detector_for(options) is NeighbourScore
+    survey = job.survey_without_copies() if seeks_neighbours else job.survey(given)
+    return job.plain(survey) if window is None else job.with_background(survey, window), thresholds.fences_of(survey)
 
 
 @dataclass(frozen=True, eq=False)
@@ -251,7 +254,8 @@ class _Job:
         # A ratio of two scores needs no correction: the fit lowers both alike.
         thresholds.require_enough_rows(self.share, archive.n_rows)
         scores = model._scores(replace(self.given.samples, source=archive.source), for_flags=True).data
-        tail = thresholds.tail_of(scores, self.given.source, self.share, self.given.options.progress)
+        progress, fences = self.given.options.progress, thresholds.fences_of(archive)
+        tail = thresholds.tail_of(scores, self.given.source, self.share, progress, fences)
         return model._with_tail(tail, self.share, "fitted rows")
 
     def _baseline(self, survey: Survey) -> tuple[Survey, Detector, Facts, Watch | None]:

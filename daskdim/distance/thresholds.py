@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -26,6 +27,9 @@ from daskdim.distance.watch import Watch, several_orders
 from daskdim.survey.groups import groups_of
 from daskdim.survey.route import take_survey
 from daskdim.survey.survey import Survey
+from daskdim.survey.wild import most_wild
+
+Fences = Sequence[Callable[[Array], Array]]
 
 FOLDS, MOST_FOLDS = 10, 40  # the usual number for cross-validation, and what n within 15% of p needs
 RUNS = 3  # of consecutive rows in a fold, so that a fold is not just one season
@@ -37,14 +41,25 @@ SCALE_ROWS = 16_384  # put orders on one scale: 16 of them lie beyond the furthe
 SENT_BYTES = 1 << 23  # of scores that a graph may carry to a cluster: below the size at which Dask warns
 
 
-def tail_of(scores: Any, source: Source, share: float, progress: bool | None) -> Tail:
-    """What sets the threshold for the upper `share` of `scores`, a NumPy or Dask array on the source's grid."""
-    blocks = Blocks.of([replace(source, arrays=(scores[..., None],))], progress)
-    return blocks.reduce("threshold", partial(_tail, tail_length(share, source.n_samples)), Tail.merge)
+def tail_of(scores: Any, source: Source, share: float, progress: bool | None, fences: Fences = ()) -> Tail:
+    """What sets the threshold for the upper `share` of `scores`, a NumPy or Dask array on the source's grid.
+
+    With `fences`, it reads the source too, and counts only the rows within them.
+    """
+    arrays = (*(source.arrays if fences else ()), scores[..., None])
+    kernel = partial(_tail, tail_length(share, source.n_samples), fences)
+    return Blocks.of([replace(source, arrays=arrays)], progress).reduce("threshold", kernel, Tail.merge)
 
 
-def _tail(length: int, rows: Rows) -> Tail:
-    return Tail.of(rows.values[:, 0], length)
+def _tail(length: int, fences: Fences, rows: Rows) -> Tail:
+    for is_within in fences:
+        rows = rows.take(is_within(rows.values[:, :-1]))
+    return Tail.of(rows.values[:, -1], length)
+
+
+def fences_of(survey: Survey) -> Fences:
+    """Those that keep wild rows out, if they are so many that they would take all flags, as a scene's margin does."""
+    return survey.source.numbering.keeps if survey.report["rows_wild"] > most_wild(survey.n_rows) else ()
 
 
 def kept(scores: Any, progress: bool | None) -> tuple[Any, Any]:

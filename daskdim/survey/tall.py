@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -17,6 +18,7 @@ from daskdim.core.spectrum import Spectrum, leading_eigh, without_noise
 from daskdim.core.standardiser import Standardiser
 from daskdim.survey import survey
 from daskdim.survey.estimation import fit_imputer
+from daskdim.survey.fills import find_fill
 from daskdim.survey.gaps import Missing, fewest_known, require_rows
 from daskdim.survey.groups import Centring, centred, groups_of
 from daskdim.survey.summary import Summariser, Summary, fill_with
@@ -46,10 +48,11 @@ def survey_tall(source: Source, options: SurveyOptions, tails: Tails | None = No
     require_rows(summary.used, source.n_samples)
 
     if options.trims_wild and tails is None:
-        fence, tails = _find_wild(summary, columns, options)
+        fence: Callable[[Array], Array] | None
+        fence = find_fill(summary.sample.values, np.flatnonzero(columns), is_image=len(source.shape) > 1)
+        if fence is None:
+            fence, tails = _find_wild(summary, columns, options)
         if fence is not None:
-            if (share := 1 - fence(summary.sample.values).mean()) > 0.5:
-                raise too_many_wild(f"About {share:.0%} of the samples")
             del blocks  # with the rows that it keeps in memory
             tamed = survey_tall(source.keeping(fence), options, tails)
             return tamed.with_trimmed(tamed.report["rows_masked"] - (source.n_samples - census.rows))
@@ -147,7 +150,9 @@ def _find_wild(summary: Summary, columns: Array, options: SurveyOptions) -> tupl
     find = partial(find_fence, share_unit=not options.scaling.standardize)
     fence, tails = find(summary.sample.values[:few], features, variance, summary.used)
     if fence is not None and len(summary.sample) >= many > few:
-        return find(summary.sample.values, features, variance, summary.used)
+        fence, tails = find(summary.sample.values, features, variance, summary.used)
+    if fence is not None and (share := 1 - fence(summary.sample.values).mean()) > 0.5:
+        raise too_many_wild(f"About {share:.0%} of the samples")
     return fence, tails
 
 

@@ -13,6 +13,7 @@ from daskdim.core.imputers import CovarianceImputer
 from daskdim.core.moments import Moments
 from daskdim.core.rows import Array, Rows
 from daskdim.core.standardiser import Standardiser
+from daskdim.survey.fills import FlatFence
 from daskdim.survey.summary import Summariser, Summary, fill_with
 from daskdim.survey.wild import EFFECT, FILL_SHARE, WILD_DEVIATIONS, Fence, most_wild
 
@@ -27,10 +28,12 @@ def add_batch(
     fill = standardiser.imputer or (partial(fill_with, standardiser.mean) if standardiser.fill else None)
     imputer, size = standardiser.imputer, len(moments.mean)
     reader = Summariser(standardiser.columns, 0, 0, fewest_known=standardiser.fewest_known if fill else None, fill=fill)
+    fence = _fence(moments, standardiser)
+    if np.isfinite(fence.limits).any():  # the rows of an undeclared fill count as masked
+        batch = batch.keeping(FlatFence(fence.features, moments.mean, np.sqrt(moments.variance)))
     summary = every = _read(batch, reader, half_life)
 
     # A wild row shows in the batch's own spread, so a clean batch is read once.
-    fence = _fence(moments, standardiser)
     marginals = every.marginals
     with np.errstate(over="ignore", invalid="ignore"):
         reach = np.sqrt(marginals.variance * every.used) + np.abs(marginals.mean - standardiser.spread(moments.mean))
