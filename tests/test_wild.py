@@ -251,3 +251,22 @@ def test_dry_days_and_a_tables_group_of_zeros_are_data(rng):
     rain = rng.exponential(size=(60, 60, 5)) * (rng.random((60, 60, 5)) < 0.6) * (rng.random((60, 60, 1)) < 0.5)
     assert xr.DataArray(rain).dim.fit_distance(("dim_0", "dim_1")).report["rows_wild"] == 0
     assert pca(table(np.vstack([np.zeros((100, 5)), rng.normal(10, 1, (300, 5))]))).report["rows_wild"] == 0
+
+
+@pytest.mark.parametrize("fill", [-9999, 32767])
+@pytest.mark.parametrize("step", [4, 60])
+def test_lines_of_a_customary_fill_in_one_band_set_no_scale(fill, step):
+    scene, _ = scene_with_margin(0, 0)
+    wanted = scene.isel(y=np.arange(60) % step > 0).dim.fit_distance(("y", "x"))
+    scene[::step, :, 3] = fill
+    assert_allclose(scene.dim.fit_distance(("y", "x")).scale, wanted.scale)
+
+
+def test_a_customary_fill_is_left_out_of_every_band_however_rare(rng):
+    values = (1000 * scale(sensors(100_000)) + 5000).astype("i2")
+    values[np.arange(300), rng.integers(12, size=300)] = -9999
+    assert pca(table(values)).report["rows_wild"] == 300
+
+
+def test_a_sensor_that_saturates_has_no_wild_values(rng):
+    assert pca(table(rng.normal(40_000, 12_000, (3000, 5)).clip(0, 65535).astype("u2"))).report["rows_wild"] == 0
