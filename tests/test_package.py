@@ -14,7 +14,7 @@ PACKAGE = Path(daskdim.__file__).parent
 LAYERS = ["core", "neighbours", "blocks", "survey", "labelled", "io", "model", "projection", "distance", "clustering"]
 LAYERS += ["streams", "api", "plot", "sklearn", "cli"]
 MATHEMATICS = """
-core/* neighbours/* survey/estimation survey/gaps survey/gram survey/summary survey/wild
+core/* neighbours/* survey/estimation survey/fills survey/gaps survey/gram survey/summary survey/wild
 projection/loadings projection/steps projection/nndim/dither projection/nndim/information
 distance/background distance/compiled distance/detector distance/features distance/neighbour_scores distance/peaks
 distance/quadratic distance/simplices distance/tail distance/watch

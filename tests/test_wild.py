@@ -268,5 +268,33 @@ def test_a_customary_fill_is_left_out_of_every_band_however_rare(rng):
     assert pca(table(values)).report["rows_wild"] == 300
 
 
+def test_a_customary_fill_in_most_rows_is_refused():
+    values = sensors(1000)
+    values[:600, 2] = -99.9
+    with pytest.raises(ValueError, match="About 60% of the samples hold a wild value"):
+        pca(table(values))
+
+
+def test_a_mask_of_0_and_65535_is_a_feature(rng):
+    values = np.column_stack([sensors(1000), 65535 * (rng.random(1000) < 0.1)])
+    assert pca(table(values)).report["rows_wild"] == 0
+
+
+@pytest.mark.parametrize("kind", ["steps", "cells", "clouds"])
+def test_wide_data_loses_what_holds_a_customary_fill(rng, kind):
+    values = (rng.normal(size=(60, 3)) @ rng.normal(size=(3, 1500)) + rng.normal(size=(60, 1500))).astype("f4")
+    spoilt, others = {
+        "steps": (np.s_[:15], np.s_[15:]),
+        "cells": (np.s_[:40, :200], np.s_[:, 200:]),
+        "clouds": (rng.random(values.shape) < 0.2, None),
+    }[kind]
+    values[spoilt] = -999
+    if others is None:
+        with pytest.raises(ValueError, match="undeclared fill"):
+            pca(table(values))
+    else:
+        assert_allclose(pca(table(values, (60, 400))).eigenvalues, pca(table(values[others])).eigenvalues, rtol=1e-6)
+
+
 def test_a_sensor_that_saturates_has_no_wild_values(rng):
     assert pca(table(rng.normal(40_000, 12_000, (3000, 5)).clip(0, 65535).astype("u2"))).report["rows_wild"] == 0

@@ -14,11 +14,13 @@ from daskdim.core.moments import LEAST_SHARE, is_above
 from daskdim.core.rows import Array, Rows, Sized, complete_rows, count_known, tiles, zero_gaps
 from daskdim.core.spectrum import EPSILON, Scaling
 from daskdim.core.standardiser import Standardiser
+from daskdim.survey.fills import customary_fills
 from daskdim.survey.gaps import Missing
 from daskdim.survey.wild import Tails
 
 HEAVY_TAIL = 8  # wild values give a feature a kurtosis of 10 or more, and a Gaussian has 3
 PEEK = 64  # consecutive samples that show whether a strip is too smooth for float32, at a small cost
+FILLED_VARIANCE = 100  # a fill that is too common for a heavy tail gives a feature more than this
 LIGHT_EDGE = 3  # standard deviations: the largest of a few hundred Gaussian values
 
 
@@ -183,16 +185,20 @@ class StripReader(Sized):
 
     def _find_wild(self, strip: Rows, used: Array, statistics: Array) -> Array:
         """Each sample's largest deviation that is wild for its feature, in the row of the strip's variable."""
-        wildest, suspects = (
-            np.zeros((len(self.variable_ends), len(used))),
-            np.flatnonzero(statistics[Statistic.WILDEST]),
-        )
+        wildest, is_suspect = np.zeros((len(self.variable_ends), len(used))), statistics[Statistic.WILDEST] > 0
         statistics[Statistic.EDGE] = LIGHT_EDGE * np.sqrt(statistics[Statistic.VARIANCE])
+        fills = np.full(len(strip), np.nan, strip.values.dtype)
+        if self.variable_ends and (is_suspect | (statistics[Statistic.VARIANCE] > FILLED_VARIANCE)).any():
+            fills = customary_fills(strip.values if used.all() else strip.values[:, used])
+        suspects = np.flatnonzero(is_suspect | ~np.isnan(fills))
         for tile in tiles(len(suspects), len(used)):
             values = strip.values[suspects[tile]][:, used]
+            is_fill = values == fills[suspects[tile], None]
+            values[is_fill] = np.nan
             tails = Tails.of(values, 1)
             deviations = np.abs(np.where(np.isfinite(values), values - tails.centre[:, None], 0))
             deviations *= deviations > tails.limit[:, None]
+            deviations[is_fill] = np.inf
             variable = np.searchsorted(self.variable_ends, strip.positions[0], "right")
             wildest[variable, used] = np.maximum(wildest[variable, used], deviations.max(axis=0))
             statistics[Statistic.WILDEST, suspects[tile]] = deviations.max(axis=1)

@@ -18,7 +18,7 @@ from daskdim.core.spectrum import Spectrum, leading_eigh, without_noise
 from daskdim.core.standardiser import Standardiser
 from daskdim.survey import survey
 from daskdim.survey.estimation import fit_imputer
-from daskdim.survey.fills import find_fill
+from daskdim.survey.fills import find_customary_fill, find_margin
 from daskdim.survey.gaps import Missing, fewest_known, require_rows
 from daskdim.survey.groups import Centring, centred, groups_of
 from daskdim.survey.summary import Summariser, Summary, fill_with
@@ -49,8 +49,7 @@ def survey_tall(source: Source, options: SurveyOptions, tails: Tails | None = No
 
     if options.trims_wild and tails is None:
         fence: Callable[[Array], Array] | None
-        fence = find_fill(summary.sample.values, np.flatnonzero(columns), is_image=len(source.shape) > 1)
-        if fence is None:
+        if (fence := _find_fill(summary.sample.values, columns, is_image=len(source.shape) > 1)) is None:
             fence, tails = _find_wild(summary, columns, options)
         if fence is not None:
             del blocks  # with the rows that it keeps in memory
@@ -143,6 +142,15 @@ def _summarise(blocks: Blocks, reader: Summariser, share_kept: float = 0) -> tup
     return (summary, blocks) if reader.has_whole_sample(summary) else _summarise(blocks, replace(reader, quota=1.0))
 
 
+def _find_fill(sample: Array, columns: Array, *, is_image: bool) -> Callable[[Array], Array] | None:
+    """A margin holds no measurement, and so may be of any size. Other rows with a fill would be lost with it."""
+    if (margin := find_margin(sample, np.flatnonzero(columns), is_image=is_image)) is not None:
+        return margin
+    fence = find_customary_fill(sample, np.flatnonzero(columns))
+    _require_most_rows(fence, sample)
+    return fence
+
+
 def _find_wild(summary: Summary, columns: Array, options: SurveyOptions) -> tuple[Fence | None, Tails]:
     """From a quick look at a part of the sample, and from a full one if that finds any."""
     features, variance = np.flatnonzero(columns), summary.marginals.variance[columns]
@@ -151,9 +159,13 @@ def _find_wild(summary: Summary, columns: Array, options: SurveyOptions) -> tupl
     fence, tails = find(summary.sample.values[:few], features, variance, summary.used)
     if fence is not None and len(summary.sample) >= many > few:
         fence, tails = find(summary.sample.values, features, variance, summary.used)
-    if fence is not None and (share := 1 - fence(summary.sample.values).mean()) > 0.5:
-        raise too_many_wild(f"About {share:.0%} of the samples")
+    _require_most_rows(fence, summary.sample.values)
     return fence, tails
+
+
+def _require_most_rows(fence: Callable[[Array], Array] | None, sample: Array) -> None:
+    if fence is not None and (share := 1 - fence(sample).mean()) > 0.5:
+        raise too_many_wild(f"About {share:.0%} of the samples")
 
 
 def _standardiser(summary: Summary, options: SurveyOptions, columns: Array, imputer: Imputer | None) -> Standardiser:

@@ -8,7 +8,7 @@ tail needs a wider gap, and a feature with nothing below, such as a rare binary 
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,8 +18,6 @@ GAP = 8  # some 30 standard deviations of a Gaussian. Rare groups that are neare
 WILD_DEVIATIONS = 30  # the same in standard deviations, where no tail is at hand
 FILL_GAP, FILL_SHARE = 100, 1 / 3  # one repeated value this far out is an undeclared fill, also in many rows
 MOST_FILLS = 3  # distinct ones in a feature, such as for no data, for saturation and for cloud
-MARKERS = (-99999, -32768, -32767, -9999, -999.9, -999, 9999, 32767, 65535, 99999)  # the customary fills
-MARKER_GAP = 2  # is enough for one of those. A sensor that saturates there has values just below.
 CERTAIN_GAP = 1e6  # no measurement has a tail that explains this
 ROW_GAP = 1.5  # for a row that is out in most features, if it is flat or also beyond the next gap
 MAHALANOBIS_GAP = 30  # garbage among correlated features lies this far out, and a shifted group does not
@@ -88,16 +86,13 @@ def _tails(features: Array, n_features: int, thinning: float, unit: float) -> Ar
     stand_in = np.where(unit > 0, FILL_GAP * unit, levels) / GAP
     deviations[constant] = np.maximum(deviations[constant], stand_in[:, None].clip(max=np.finfo(deviations.dtype).max))
     above, below = deviations[:, :most_filled], deviations[:, 1 : most_filled + 1]
-    ends = each[:, None], np.column_stack([0 * seen, np.maximum(seen - 1, 0)])
-    marker = np.abs(signed[ends] * np.isin(ordered[ends], np.array(MARKERS, ordered.dtype))).max(axis=1, keepdims=True)
-    is_marked = (above == marker) & (above / MARKER_GAP > below) & ~constant[:, None]
-    feature, rank = np.nonzero(((above / GAP > below) | is_marked) & (below > 0))
+    feature, rank = np.nonzero((above / GAP > below) & (below > 0))
     ratio = np.log(above[feature, rank]) - np.log(below[feature, rank])
     suspects, slots = np.unique(feature, return_inverse=True)
     distinct = np.cumsum(above[suspects] != below[suspects], axis=1)[slots, rank]
     is_fill = (distinct <= MOST_FILLS) & (ratio > np.log(FILL_GAP))
     explained = _explained_gap(deviations, feature, rank + 1, n_features, 1.0)
-    is_wild = (((rank < most) | is_fill) & (ratio > explained)) | is_marked[feature, rank]
+    is_wild = ((rank < most) | is_fill) & (ratio > explained)
     n_wild = np.zeros(len(ordered), int)
     np.maximum.at(n_wild, feature[is_wild], rank[is_wild] + 1)
 
@@ -170,25 +165,13 @@ def find_fence(
         is_seen = (tails.n_wild > 0) & (added > EFFECT * tails.variance)
         # Rows that the sample missed show only in the variance, which says how far out one of them could lie.
         is_unseen = (added > UNSEEN_EFFECT * tails.variance) & (np.sqrt(np.abs(added) * n_rows) > tails.limit)
-    before_markers = _limits_before_markers(sample, tails)
-    wild = is_seen | (is_unseen & (len(sample) < n_rows)) | np.isfinite(before_markers)
-    tails = replace(tails, limit=np.minimum(tails.limit, before_markers))
+    wild = is_seen | (is_unseen & (len(sample) < n_rows))
     fence = Fence(np.flatnonzero(wild), tails.centre[wild], tails.limit[wild])
     with np.errstate(over="ignore", invalid="ignore"):
         scale = _scale_against_whole_rows(sample[fence(sample)] if wild.any() else sample, tails)
     if scale is not None:
         return Fence(features, tails.centre, np.where(wild, tails.limit, np.inf), scale), tails
     return Fence(features[wild], fence.centre, fence.limits) if wild.any() else None, tails
-
-
-def _limits_before_markers(sample: Array, tails: Tails) -> Array:
-    """A customary fill that is wild in one feature is so in all that lie far from it, however few rows have it."""
-    limits, suspects = np.full(len(tails.limit), np.inf), tails.n_wild > 0
-    for marker in np.array(MARKERS, sample.dtype):
-        distances = np.abs(marker - tails.centre)
-        if (sample[:, suspects & (distances > tails.limit)] == marker).any():
-            limits = np.minimum(limits, np.where(distances > MARKER_GAP * tails.edge, 0.9 * distances, np.inf))
-    return limits
 
 
 def too_many_wild(what: str) -> ValueError:
