@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import math
 import re
 import statistics
 import subprocess
@@ -19,6 +20,9 @@ from benchmarks.speed.stores import Scene, Store
 Data = Store | Scene | File
 Run = tuple[str, Data]
 
+HEADER = """\
+| Job | Data | Peer | Job, s | Peer, s | One reading, s | Beside the peer | Target | Job's peak, GB | Peer's, GB |
+| --- | --- | --- | ---: | ---: | ---: | --- | --- | ---: | ---: |"""
 SLOW_SECONDS = 40  # a job that takes longer is run only once
 
 
@@ -48,12 +52,20 @@ def row(case: Case, results: dict[Run, list[tuple[float, float] | None]]) -> str
 
     ours, peer, *floor = runs_of(case)
     ratios = [theirs[0] / own[0] for own, theirs in zip(results[ours], cycle(results[peer])) if own and theirs]
+    ratio, target = statistics.median(ratios) if ratios else math.nan, ""
+    if case.target is not None:
+        target = f"{in_words(case.target)}: {'met' if ratio >= case.target else 'missed'}"
     cells = [
         *(str(case), median(ours, 0, 1), median(peer, 0, 1), median(floor[0], 0, 1) if floor else ""),
-        f"**{statistics.median(ratios):.2f}**" if ratios else "",
-        *("" if case.target is None else f"{case.target:.2g}", median(ours, 1, 1e9), median(peer, 1, 1e9)),
+        *(f"**{in_words(ratio)}**" if ratios else "", target, median(ours, 1, 1e9), median(peer, 1, 1e9)),
     ]
     return f"| {' | '.join(cells)} |"
+
+
+def in_words(speed: float) -> str:
+    """From the peer's time over the job's."""
+    factor = float(f"{max(speed, 1 / speed):.3g}")
+    return f"{factor:g}× as {'fast' if speed >= 1 else 'long'}"
 
 
 def main() -> None:
@@ -87,10 +99,7 @@ def main() -> None:
             if not any(result is None or result[0] > SLOW_SECONDS for result in results[run]):
                 results[run].append(measure(*run, options.stores, options.data))
     for name in filter(groups.get, groups):
-        print(
-            f"\n{name}\n\n| Job | Data | Peer | Job, s | Peer, s | Read, s | Peer ÷ job | Target | Job, GB | Peer, GB |"
-        )
-        print("| --- | --- | --- |" + " ---: |" * 7)
+        print(f"\n{name}\n\n{HEADER}")
         print("\n".join(row(case, results) for case in groups[name]))
 
 

@@ -35,7 +35,7 @@ class Case:
 
 MAIN, MILLION, CHUNK = Store(4_000_000, 64), Store(1_000_000, 64), Store(10_000, 64)
 PINES, OCEAN = File("indian_pines.nc", "cube", "y,x"), File("ocean_atlas.nc", "TEMP", "TIME,YAX_SUBSET,XAX_SUBSET")
-SCENE, SMALL_SCENE, WIDE = Scene(1200, 96), Scene(300, 96), Store(1000, 500_000, by_feature=True)
+SCENE, SMALL_SCENE, WIDE = Scene(1200, 96), Scene(500, 96), Store(1000, 500_000, by_feature=True)
 
 CASES: dict[str, list[Case]] = {}
 CASES["main"] = [
@@ -57,11 +57,11 @@ CASES["features"] = [
     Case("fit_projection, discriminant", SCENE, "fit_projection", 1 / 1.5),
     Case("fit_projection, LPP", SCENE, "fit_projection", 1 / 1.5),
     Case("fit_projection, MNF", SCENE, "spectral.mnf", 2),
-    Case("score", Scene(1200, 96, gaps=0.2), "score", None, SCENE),
+    Case("score", Scene(1200, 96, gaps=0.2), "score", 1 / 3, SCENE),
     Case("score", Scene(1200, 96, wild=1e-4), "score", None, SCENE),
     Case("score, trim", SCENE, "score"),
     Case("score, by", SCENE, "score"),
-    Case("outliers, background", SCENE, "outliers", 1 / 2),
+    Case("outliers, background", Scene(2000, 64), "outliers", 1 / 2),
     Case("outliers, background", SMALL_SCENE, "spectral.rx, window", 10),
     Case("cluster, smooth", SCENE, "cluster"),
     Case("fit_clusters, auto", SCENE, "fit_clusters", 1 / 3),
@@ -90,7 +90,7 @@ CASES["peers"] = [
     Case("fit_clusters", MAIN, "dask-ml KMeans", 2),
     Case("fit_projection, 2 workers", MAIN, "fit_projection, 1 worker", 1.7),
     Case("fit_projection", WIDE, "xeofs EOF", 2),
-    Case("fit_projection", Store(1000, 500_000, chunk_mb=2), "xeofs EOF", 2),
+    Case("fit_projection", Store(1000, 500_000, chunk_mb=2), "read"),
     Case("score, delta 1", Store(2000, 50), "determinants", 50),
     Case("score one chunk 200 times", CHUNK, "bare NumPy", 1 / 2),
     Case("stream 10,000 chunks", Store(1000, 64), "stream 1,000 chunks"),
