@@ -8,12 +8,18 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import average_precision_score
+from support import CountedReads, sensors
 
 import daskdim
 from daskdim.distance import background, surroundings
 
 PIXELS = ("y", "x")
 TARGETS = ([8, 20, 45, 52], [10, 55, 12, 60])
+
+
+@pytest.fixture(autouse=True)
+def scenes_too_large_to_hold(monkeypatch):
+    monkeypatch.setattr("daskdim.distance.fit.KEPT_BYTES", 0)
 
 
 def landscape(seed=0, shape=(60, 70), bands=6):
@@ -212,3 +218,14 @@ def test_a_gap_raises_no_alarm_where_the_whole_archive_would_estimate_it_badly(r
     drifting[1500, 1] += 15
     flags = model.flag(drifting.where((rng.random(drifting.shape) > 0.1) | (np.arange(5) == 1)))
     assert flags[1500] and 0.01 < flags.mean() < 0.035
+
+
+def test_a_scene_that_fits_in_memory_is_read_once_for_the_same_result(monkeypatch):
+    reads = CountedReads(sensors(900), (200, 12))
+    wanted = reads.array.dim.outliers("sample", background={"sample": 9})
+    monkeypatch.undo()
+    reads = CountedReads(sensors(900), (200, 12))
+    found = reads.array.dim.outliers("sample", background={"sample": 9})
+    assert found.chunks == wanted.chunks
+    xr.testing.assert_allclose(found, wanted)
+    assert reads.most == 1

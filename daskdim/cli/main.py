@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import dataclasses
+import gc
 import os
 import signal
 import sys
@@ -21,6 +23,8 @@ _UNHELPFUL = "Failed to open Zarr store with consolidated|(Scales|Offsets) diffe
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    if arguments is None:  # the process is ours, and its last collection of garbage would take 0.3 s
+        atexit.register(gc.freeze)
     arguments = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     # In MB. By default GDAL keeps tiles in 5% of the machine's memory, though a pass never returns to one.
     os.environ.setdefault("GDAL_CACHEMAX", "64")

@@ -148,21 +148,25 @@ def fit_for_own_rows(data: Data, dims: Names | None = None, **options: Any) -> D
 
 def _fit_and_score(chosen: Mapping[str, Any]) -> tuple[Distance, xr.DataArray]:
     share = arguments.between("contamination", chosen["contamination"], 0, 1)
-    chosen = _with_small_scene_held(chosen)
-    model, fences = _fit(chosen, for_new_rows=False)
-    samples = model._samples(chosen["data"])
+    held = _with_small_scene_held(chosen)
+    model, fences = _fit(held, for_new_rows=False)
+    samples = model._samples(held["data"])
     scores = model._scores(samples, for_flags=True)
     values, scores.data = thresholds.kept(scores.data, chosen["progress"])
     tail = thresholds.tail_of(scores.data if fences else values, samples.source, share, chosen["progress"], fences)
+    if held is not chosen and not (given := model._samples(chosen["data"])).source.is_local:
+        from daskdim.blocks.chunked import sample_chunks  # loads dask.array
+
+        scores = scores.chunk(dict(zip(given.dims, sample_chunks(given.source))))
     return model._with_tail(tail, share, "given rows"), scores
 
 
 def _with_small_scene_held(chosen: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A background takes three readings, so a scene that fits the budget has its chunks read once and kept."""
+    """A background takes three readings, so a scene that fits the budget is read once, into memory."""
     data = chosen["data"]
     if chosen["background"] is None or not isinstance(data, Data) or data.nbytes > KEPT_BYTES or active_client():
         return chosen
-    return {**chosen, "data": data.persist()}
+    return {**chosen, "data": data.compute()}
 
 
 def _fit(chosen: Mapping[str, Any], *, for_new_rows: bool) -> tuple[Distance, thresholds.Fences]:
