@@ -249,7 +249,8 @@ def test_an_update_leaves_out_an_undeclared_margin():
 
 def test_dry_days_and_a_tables_group_of_zeros_are_data(rng):
     rain = rng.exponential(size=(60, 60, 5)) * (rng.random((60, 60, 5)) < 0.6) * (rng.random((60, 60, 1)) < 0.5)
-    assert xr.DataArray(rain).dim.fit_distance(("dim_0", "dim_1")).report["rows_wild"] == 0
+    for wet in (rain, rng.exponential(size=rain.shape) * rain.any(axis=2, keepdims=True)):
+        assert xr.DataArray(wet).dim.fit_distance(("dim_0", "dim_1")).report["rows_wild"] == 0
     assert pca(table(np.vstack([np.zeros((100, 5)), rng.normal(10, 1, (300, 5))]))).report["rows_wild"] == 0
 
 

@@ -14,6 +14,7 @@ from daskdim.core.rows import Array, Sized, tiles
 FEWEST_FEATURES = 3  # fewer are often equal by chance
 FEWEST_COPIES = 5  # in the sample. A single flat row may be a measurement, and a far one is wild by its gap.
 FEWEST_OTHERS = 100  # so many rows leave about 1% of a feature's values outside their range on each side
+CLEARANCE = 0.05  # of the way to the median. Rain comes nearer to its dry days, and eight public scenes of nine do not.
 LARGE = 999  # a flat row of this size or more is no measurement
 CUSTOMARY = (-99999, -32768, -32767, -9999, -999.9, -999, -99.99, -99.9, -99, 9999, 32767, 65535, 99999)
 FAR_DEVIATIONS = 8  # from a fitted mean; no Gaussian row lies that far out in most features at once
@@ -67,9 +68,10 @@ def find_margin(sample: Array, features: Array, *, is_image: bool) -> MarginFenc
     for index in np.argsort(-copies, kind="stable")[: np.count_nonzero(copies >= FEWEST_COPIES)]:
         fill = float(fills[index])
         distances = _distances_and_ranges(others, fill)[0]
-        is_apart = np.count_nonzero(distances > 0) >= max(FEWEST_FEATURES, len(features) / 2)
-        if is_apart and (abs(fill) >= LARGE or (is_image and fill == 0)):
-            return MarginFence(features[distances > 0], fill, distances[distances > 0] / 2)
+        is_apart = distances > CLEARANCE * np.abs(np.ma.median(np.ma.masked_invalid(others), axis=1).data - fill)
+        looks_like_fill = abs(fill) >= LARGE or (is_image and fill == 0)
+        if looks_like_fill and is_apart.sum() >= max(FEWEST_FEATURES, len(features) / 2):
+            return MarginFence(features[is_apart], fill, distances[is_apart] / 2)
     return None
 
 
