@@ -6,8 +6,6 @@ The chunks are tiny and made on the workers, so that only their number counts. R
 block with a task of its own, and `--unjoined` treats these so too.
 """
 
-from __future__ import annotations
-
 import argparse
 import time
 from typing import Any

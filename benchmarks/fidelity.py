@@ -3,8 +3,6 @@
 python -m benchmarks.fidelity DATA_FOLDER
 """
 
-from __future__ import annotations
-
 import argparse
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Measures what a job does on a Dask cluster: its tasks, the bytes that move, and the workers' memory."""
 
-from __future__ import annotations
-
 import socket
 import socketserver
 import threading

@@ -1,11 +1,9 @@
 """The `.dim` accessor on Dataset and DataArray, which holds no state and no logic, and `load`."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar
+from typing import Any, Concatenate, NoReturn
 
 import xarray as xr
 
@@ -22,11 +20,8 @@ from daskdim.model.base import Model
 from daskdim.projection.fit import fit_projection, project
 from daskdim.projection.model import Projection
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
-
-def _method(
+def _method[**Arguments, Result](
     function: Callable[Concatenate[Data, Arguments], Result],
 ) -> Callable[Concatenate[DimAccessor, Arguments], Result]:
     def method(self: DimAccessor, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:

@@ -1,7 +1,5 @@
 """scikit-learn estimators for tables in memory. Each keeps the daskdim model that it fitted as `model_`."""
 
-from __future__ import annotations
-
 from typing import Any, Literal, Self
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Times each case beside its peer, in separate processes and taking turns, and prints Markdown tables."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import math

@@ -1,7 +1,5 @@
 """Which job is compared with which, on what data, and how many times faster it should be."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from benchmarks.speed.stores import Scene, Store

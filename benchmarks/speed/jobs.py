@@ -5,8 +5,6 @@
 runs one, and prints its seconds and peak bytes. Imports are untimed, except for the command line's.
 """
 
-from __future__ import annotations
-
 import json
 import math
 import resource

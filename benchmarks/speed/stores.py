@@ -1,7 +1,5 @@
 """Generated zarr stores for the speed benchmark."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Literal

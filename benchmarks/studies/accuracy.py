@@ -1,7 +1,5 @@
 """The error of the information estimate on Gaussian rows, where the truth is the inverse covariance."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 from sklearn.covariance import ledoit_wolf

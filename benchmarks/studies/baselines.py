@@ -3,8 +3,6 @@
 Torque clustering, the first paper's one rival that scikit-learn lacks, is here too.
 """
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial

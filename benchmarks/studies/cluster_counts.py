@@ -1,7 +1,5 @@
 """How well tables are clustered when the number of clusters is not given, and what choosing it costs."""
 
-from __future__ import annotations
-
 import time
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The studies' input: labelled tables from a data folder, and Gaussian rows of a given spectrum."""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Iterator
 from pathlib import Path

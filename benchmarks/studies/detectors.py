@@ -1,7 +1,5 @@
 """The distances as outlier detectors on labelled tables, beside isolation forest and ECOD."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,7 +1,5 @@
 """False alarms and detection of `follow` on simulated sensors that drift, with and without `half_life`."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 import xarray as xr

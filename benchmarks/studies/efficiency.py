@@ -1,7 +1,5 @@
 """The variance of Gaussian rows' scores at each order, over that of the Mahalanobis distance."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 

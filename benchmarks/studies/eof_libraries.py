@@ -1,7 +1,5 @@
 """How far daskdim's EOFs of sea surface temperature are from those of xeofs and eofs."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 import xarray as xr

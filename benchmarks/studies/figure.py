@@ -1,7 +1,5 @@
 """Draws two tables in two dimensions under six projections, to output/projections.png."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import numpy as np

@@ -1,7 +1,5 @@
 """When a projection finds a plane of clusters behind Gaussian directions of larger variance, and when it does not."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 

@@ -1,7 +1,5 @@
 """K-means under each cluster's own distance: the paper's rule on its five sets, and the defaults against peers."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path

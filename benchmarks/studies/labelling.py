@@ -1,7 +1,5 @@
 """Telling a shifted cluster of 50 rows from 450 fitted ones, on degenerate data, at each order and exponent."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

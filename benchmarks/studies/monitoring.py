@@ -1,7 +1,5 @@
 """The distances as monitors of sensors, of a simulated plant and of the climate, beside PCA's T² and Q."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable
 

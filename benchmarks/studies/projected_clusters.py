@@ -1,7 +1,5 @@
 """How well the classes of labelled tables are clustered after each projection."""
 
-from __future__ import annotations
-
 import warnings
 
 import numpy as np

@@ -1,7 +1,5 @@
 """How well rows of foreign classes are ranked as outliers after each projection."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import combinations
 

@@ -1,7 +1,5 @@
 """How well each projection keeps land covers apart on labelled scenes. Draws output/composites.png."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
 

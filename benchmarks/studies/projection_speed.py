@@ -1,7 +1,5 @@
 """The time of the discriminant's and LPP's fit beside nnDIM's, and of MNF's beside that of `spectral`."""
 
-from __future__ import annotations
-
 import tempfile
 import time
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Whether nnDIM finds structure in Gaussian red noise, which has none, and in red noise with two regimes."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 import xarray as xr

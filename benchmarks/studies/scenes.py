@@ -1,7 +1,5 @@
 """The distances on labelled scenes: anomalies beside RX, targets beside ACE, and change beside IR-MAD."""
 
-from __future__ import annotations
-
 import warnings
 from pathlib import Path
 

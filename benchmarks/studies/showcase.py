@@ -1,7 +1,5 @@
 """Draws the README's picture: two public scenes under daskdim, beside PCA and the RX detector."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import matplotlib.pyplot as plt

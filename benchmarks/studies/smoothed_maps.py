@@ -1,7 +1,5 @@
 """How well smoothed clusters map the land cover of labelled scenes. Draws output/smoothed_maps.png."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """How far the scores from sampled simplices lie from the exact ones."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np

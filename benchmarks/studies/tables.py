@@ -1,7 +1,5 @@
 """Prints results as Markdown."""
 
-from __future__ import annotations
-
 import pandas as pd
 
 

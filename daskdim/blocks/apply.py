@@ -1,7 +1,5 @@
 """A function of each row, over a whole source: at once for local arrays, lazily for Dask's."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Blocks of rows that can be mapped and reduced, wherever they are stored."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,7 +9,7 @@ from typing import Any, Protocol
 from dask.delayed import Delayed
 from dask.system import CPU_COUNT
 
-from daskdim.blocks.execution import Part, Runner, share, shared_value, task
+from daskdim.blocks.execution import Runner, share, shared_value, task
 from daskdim.blocks.source import Block, Source
 from daskdim.core.rows import Rows, spans
 
@@ -70,7 +68,7 @@ class Blocks:
         """`kernel(*shared, rows)` for each block. The shared values reach each worker once."""
         return self._map(name, kernel, self._shared(name, shared), slice(0, len(self)))
 
-    def reduce(
+    def reduce[Part](
         self,
         name: str,
         kernel: Callable[..., Part],
@@ -88,7 +86,7 @@ class Blocks:
         parts.append(self._reduce(name, kernel, merge, inputs, first, len(self)))
         return merge(parts) if first else parts[0]
 
-    def reduce_and_keep(
+    def reduce_and_keep[Part](
         self,
         share_kept: float,
         name: str,
@@ -110,7 +108,7 @@ class Blocks:
             return first, Blocks.holding(kept, self.runner.progress)
         return merge([first, *later]), replace(self, kept=kept)
 
-    def reduce_in_runs(
+    def reduce_in_runs[Part](
         self, name: str, kernel: Callable[..., Part], merge: Callable[[Sequence[Part]], Part], *shared: Any
     ) -> Part:
         """As `reduce`, for large results: those of a run of blocks are merged where they are made."""
@@ -161,7 +159,7 @@ class Blocks:
         calls = [(partial(_read_and_apply, kernel, block.read), block.needs) for block in self._blocks(span)]
         return [task(name, call, inputs, *needs, alone=alone) for call, needs in calls]
 
-    def _reduce(
+    def _reduce[Part](
         self,
         name: str,
         kernel: Callable[..., Part],
@@ -189,7 +187,9 @@ def _read(read: Callable[..., Rows], changes: Sequence[Callable[[Rows], Rows]], 
     return rows
 
 
-def _read_and_apply(kernel: Callable[..., Part], read: Callable[..., Rows], inputs: Sequence[Any], *needs: Any) -> Part:
+def _read_and_apply[Part](
+    kernel: Callable[..., Part], read: Callable[..., Rows], inputs: Sequence[Any], *needs: Any
+) -> Part:
     """One task does both, so that a block never travels between workers."""
     changes, *shared = inputs
     return kernel(*shared, _read(read, changes, *needs))
@@ -199,17 +199,17 @@ def _read_as_run(read: Callable[..., Rows], changes: Sequence[Callable[[Rows], R
     return [_read(read, changes, *needs)]
 
 
-def _fold(
+def _fold[Part](
     kernel: Callable[..., Part], merge: Callable[[Sequence[Part]], Part], shared: Sequence[Any], run: Iterable[Rows]
 ) -> Part:
     return reduce(lambda total, part: merge([total, part]), map(partial(kernel, *shared), run))
 
 
-def _with_rows(kernel: Callable[..., Part], *inputs: Any) -> tuple[Part, list[Rows]]:
+def _with_rows[Part](kernel: Callable[..., Part], *inputs: Any) -> tuple[Part, list[Rows]]:
     return kernel(*inputs), [inputs[-1]]
 
 
-def _merge_with_rows(
+def _merge_with_rows[Part](
     merge: Callable[[Sequence[Part]], Part], parts: Sequence[tuple[Part, list[Rows]]]
 ) -> tuple[Part, list[Rows]]:
     return merge([part for part, _ in parts]), [rows for _, kept in parts for rows in kept]

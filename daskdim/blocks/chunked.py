@@ -1,7 +1,5 @@
 """Dask arrays, however they are chunked, as blocks of whole rows of bounded size."""
 
-from __future__ import annotations
-
 import bisect
 import itertools
 import math

@@ -1,7 +1,5 @@
 """Tasks, broadcasts and tree reductions, and how they are run."""
 
-from __future__ import annotations
-
 import os
 import pickle
 import sys
@@ -12,7 +10,7 @@ from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
 from functools import cache, partial, reduce
 from multiprocessing.pool import ThreadPool
-from typing import Any, TypeVar
+from typing import Any
 from uuid import uuid4
 
 import cloudpickle
@@ -27,8 +25,6 @@ from threadpoolctl import ThreadpoolController
 
 from daskdim.blocks.memory import allowed_memory
 from daskdim.core.rows import spans
-
-Part = TypeVar("Part")
 
 FAN_IN = 4  # parts merged at once, as in Dask's own reductions
 SURELY_FITS = 1 << 28  # bytes, for which the workers are not asked about their memory
@@ -92,7 +88,7 @@ def on_one_core(function: Callable[..., Any], *args: Any) -> Any:
         return function(*args)
 
 
-def in_threads(function: Callable[..., Part], *arguments: Iterable[Any]) -> list[Part]:
+def in_threads[Part](function: Callable[..., Part], *arguments: Iterable[Any]) -> list[Part]:
     """`map`, on this process' cores."""
     with ThreadPoolExecutor(CPU_COUNT) as pool:
         return list(pool.map(partial(on_one_core, function), *arguments))
@@ -195,7 +191,9 @@ class Runner:
         with self._bar(name):
             return result.compute(**({"scheduler": "threads"} if self.local else {}))
 
-    def reduce(self, name: str, merge: Callable[[Sequence[Part]], Part], batches: Iterable[Sequence[Delayed]]) -> Part:
+    def reduce[Part](
+        self, name: str, merge: Callable[[Sequence[Part]], Part], batches: Iterable[Sequence[Delayed]]
+    ) -> Part:
         """Merge the results of tasks, one batch at a time."""
         results = (self.compute(name, tree(name, merge, batch)) for batch in batches)
         return reduce(lambda total, part: merge([total, part]), results)

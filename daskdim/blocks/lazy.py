@@ -1,7 +1,5 @@
 """A function of each row as a lazy Dask array, in the input's sample chunks and in bounded memory."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial

@@ -1,7 +1,5 @@
 """How much memory one process of a job may use."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator
 from contextlib import suppress

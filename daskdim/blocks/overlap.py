@@ -1,7 +1,5 @@
 """Dask's overlap, in memory that the width of the grid hardly changes."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """An archive as unlabelled arrays, and how a block of it becomes rows."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence

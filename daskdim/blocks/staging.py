@@ -1,7 +1,5 @@
 """A temporary copy on disk, for an array whose chunks each hold a little of very many rows."""
 
-from __future__ import annotations
-
 import math
 import os
 import re

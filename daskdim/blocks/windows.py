@@ -1,7 +1,5 @@
 """A function of each sample and its neighbours on the grid, whichever blocks they are in."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """The commands. Each opens its input, calls the API and writes what that returns."""
 
-from __future__ import annotations
-
 import inspect
 import json
 import math

@@ -1,7 +1,5 @@
 """From a command's input and options to the arguments of a fit, or to a fitted model."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace

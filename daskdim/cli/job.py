@@ -1,7 +1,5 @@
 """Where a command computes, and how it reads its input and writes its output."""
 
-from __future__ import annotations
-
 import json
 import logging
 import sys
@@ -33,7 +31,7 @@ def _json_object(text: str) -> dict[str, Any]:
     """The text may hold keys, so no error repeats it."""
     try:
         return dict(json.loads(text))
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise BadParameter('Give a JSON object, such as {"anon": true}.') from None
 
 

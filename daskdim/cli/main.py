@@ -1,7 +1,5 @@
 """The entry point, which turns every warning and error into one line on stderr."""
 
-from __future__ import annotations
-
 import atexit
 import dataclasses
 import gc

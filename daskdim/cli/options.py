@@ -1,7 +1,5 @@
 """The options of the commands, in groups. One that is not given keeps the API's default."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import inspect

@@ -5,8 +5,6 @@ two halves of any long cloud, and the modularity alone would cut even round clus
 was chosen on the tuning tables of docs/clustering.md and on Gaussian clusters, and checked on the other tables.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 
@@ -91,7 +89,7 @@ def _partitions(rows: Rows, most: int, rng: np.random.Generator) -> Iterator[tup
         tightest = first_lowest(np.vecdot(steps, steps).reshape(STARTS, -1) @ weights)
         yield count, np.roll(labels.reshape(STARTS, -1) % count, -tightest, axis=0)
         sizes = np.bincount(labels, copied_weights, len(centres))
-        centres = np.vstack(list(map(_merged, np.split(centres, STARTS), np.split(sizes, STARTS))))
+        centres = np.vstack(list(map(_merged, np.split(centres, STARTS), np.split(sizes, STARTS), strict=True)))
 
 
 def _merged(centres: Array, sizes: Array) -> Array:

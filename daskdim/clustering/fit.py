@@ -1,7 +1,5 @@
 """Fits clusters."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 import xarray as xr

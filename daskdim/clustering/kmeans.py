@@ -1,7 +1,5 @@
 """The K-means iteration, on rows in memory or on the tallies of an archive's blocks."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace

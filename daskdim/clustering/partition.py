@@ -1,7 +1,5 @@
 """Clusters that each have their own quadratic distance, and which of them a row belongs to."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property

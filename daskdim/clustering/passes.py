@@ -1,7 +1,5 @@
 """K-means on an archive: the starts and most iterations on its sample, then one pass for each iteration."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 from typing import Any

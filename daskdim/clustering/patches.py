@@ -1,7 +1,5 @@
 """A sample of a grid that keeps neighbours together: small patches, drawn so that the chunks do not matter."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -5,8 +5,6 @@ x'Bx is the same for all of them. So the bounds take those directions exactly, b
 difference by its extreme eigenvalues, and leave x'Bx out.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """First guesses at the clusters: k-means++ and Euclidean iterations."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """From a cluster's rows or moments to its own distance."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal

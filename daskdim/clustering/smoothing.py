@@ -3,8 +3,6 @@
 The constants were chosen on the scenes of docs/clustering.md, parts of them, and simulated fields.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial

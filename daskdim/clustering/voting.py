@@ -3,8 +3,6 @@
 Scores could be summed in place of votes, but then one odd sample would decide for all its neighbours.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

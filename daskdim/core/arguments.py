@@ -1,7 +1,5 @@
 """Checks of plain arguments, made before any data is read."""
 
-from __future__ import annotations
-
 from numbers import Integral, Real
 from typing import Any, get_args
 

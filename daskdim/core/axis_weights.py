@@ -1,7 +1,5 @@
 """The weights a_i of the quadratic distances, score = sum(a_i * coordinate_i ** 2), from the eigenvalues."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from dataclasses import dataclass
 from typing import Literal

@@ -4,8 +4,6 @@ Compiled loops release the GIL. They index whole arrays, with unsigned offsets w
 reference counts, and signed offsets a test for wrap-around that keeps a loop from being vectorised.
 """
 
-from __future__ import annotations
-
 import hashlib
 import inspect
 from collections.abc import Callable

@@ -5,8 +5,6 @@ With P the precision matrix, the gaps g of a centred row x have the covariance i
 small to vectorise, so a batch of rows is solved side by side: the last axis of each array runs over its rows.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from daskdim.core.compiling import compiled, inlined

@@ -1,7 +1,5 @@
 """Fills a sample's gaps with their expected values given its other features, under a Gaussian model."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """Lloyd's iteration for plain K-means, which the cells search and the clustering's starts share."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Weighted means and covariances that merge without cancellation."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce

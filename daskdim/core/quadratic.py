@@ -1,7 +1,5 @@
 """Quadratic forms, which score rows for a distance and for each cluster alike."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any

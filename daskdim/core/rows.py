@@ -1,7 +1,5 @@
 """Blocks of rows, and uniform draws from them that do not depend on how the archive is cut."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Standardisation, and the principal axes of the standardised covariance."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 

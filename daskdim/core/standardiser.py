@@ -1,7 +1,5 @@
 """The map from raw rows to the coordinates in which a model works."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -3,8 +3,6 @@
 No sum is ever taken from another, so a wild value reaches only the windows that hold it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -5,8 +5,6 @@ the ring, as in a radar's constant-false-alarm detector. So a result depends on 
 The constants were chosen on the scenes in docs/evidence-distances.md.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -3,8 +3,6 @@
 A running sum subtracts, so it is sound only because wild rows have the weight 0 and the sums are in float64.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

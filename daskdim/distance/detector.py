@@ -3,8 +3,6 @@
 A new one is a class with the methods of `Detector`, and a line in `metrics.DETECTORS`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol

@@ -1,7 +1,5 @@
 """A quadratic distance in terms of the features: their shares in a score, their gaps, and the angle between rows."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """Fits a distance, and the threshold that holds for new rows."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """How like a target's signature each sample is."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 

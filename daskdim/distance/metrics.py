@@ -1,7 +1,5 @@
 """The metrics by name, and how their detectors meet the survey and the blocks."""
 
-from __future__ import annotations
-
 from typing import Any, Literal
 
 import numpy as np

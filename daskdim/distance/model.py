@@ -1,7 +1,5 @@
 """A fitted distance, which scores and flags samples."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from operator import itemgetter

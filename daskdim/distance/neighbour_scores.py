@@ -1,7 +1,5 @@
 """Outlier scores from the nearest fitted rows: their distances ("knn") or relative densities ("slof")."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar

@@ -1,7 +1,5 @@
 """The highest-scoring samples of an archive, in bounded memory, and the peaks that they form on its grid."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass

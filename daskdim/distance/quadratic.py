@@ -1,7 +1,5 @@
 """Scores under a quadratic distance."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar

@@ -4,8 +4,6 @@ The volume of the simplex on x and k rows is the volume of its base, times the d
 base's affine hull, over k. So each base is factored once, and the distances are matrix products.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Fits a background to patches of an archive, and applies it block by block."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

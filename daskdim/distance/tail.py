@@ -1,7 +1,5 @@
 """The highest scores of an archive, in bounded memory, and the threshold that they set."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The score above which a given share of rows lies."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace

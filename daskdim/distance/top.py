@@ -1,7 +1,5 @@
 """The table of the most unusual places."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import partial

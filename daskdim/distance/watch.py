@@ -4,8 +4,6 @@ A low order misses a small move along a thin axis, and a high one drowns a large
 The constants were chosen on the sets in docs/evidence-distances.md.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

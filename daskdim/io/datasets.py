@@ -1,7 +1,5 @@
 """Datasets to and from zarr and NetCDF."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import xarray as xr

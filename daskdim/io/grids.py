@@ -1,7 +1,5 @@
 """A result as GDAL sees one: rows and columns with a place on Earth, and everything else as bands."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from typing import Any
 

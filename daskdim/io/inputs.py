@@ -1,7 +1,5 @@
 """Opens what a command is given: a store, a file that an xarray backend reads, or a glob of them."""
 
-from __future__ import annotations
-
 import glob
 import os
 import re

@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 import fsspec
@@ -19,7 +19,7 @@ from daskdim.io.messages import public_url, without_secrets
 if TYPE_CHECKING:
     from zarr.abc.store import Store
 
-PathOrStore: TypeAlias = "str | os.PathLike[str] | Store"
+type PathOrStore = str | os.PathLike[str] | Store
 
 NETCDF_ENDINGS = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf")
 GROUP_KEYS = {".zgroup": 2, "zarr.json": 3}  # with their zarr formats; without its own, a store does not open

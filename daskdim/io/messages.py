@@ -1,7 +1,5 @@
 """Makes text safe to show: without the secrets of URLs, and without characters that steer a terminal."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from urllib.parse import unquote

@@ -1,7 +1,5 @@
 """Brings the state of a model that an earlier release saved up to today's format, one format at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Saving and opening models, so that a failed save loses nothing."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress

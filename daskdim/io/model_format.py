@@ -3,8 +3,6 @@
 docs/model-format.md lists the names in a state. To change one, raise FORMAT_VERSION and add a migration.
 """
 
-from __future__ import annotations
-
 import datetime
 import hashlib
 import json

@@ -1,7 +1,5 @@
 """Results as tiled GeoTIFF files, written chunk by chunk."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import os

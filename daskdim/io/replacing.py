@@ -5,8 +5,6 @@ three: the old one moves to "<name>.daskdim-previous", the new one moves in, and
 Wherever that stops, `recover` leaves the old or the new output, whole, under its name.
 """
 
-from __future__ import annotations
-
 import glob
 import json
 import os

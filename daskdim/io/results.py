@@ -1,7 +1,5 @@
 """Results in the format that their name asks for, with the mark that lets daskdim replace them."""
 
-from __future__ import annotations
-
 import csv
 import json
 import mimetypes
@@ -79,7 +77,7 @@ def _require_replaceable(target: Location, *, overwrite: bool) -> None:
         marked = _is_result(target)
     except PermissionError:
         raise
-    except (OSError, ValueError):  # not even of the format that its name says
+    except OSError, ValueError:  # not even of the format that its name says
         marked = False
     if not marked:
         raise FileExistsError(

@@ -1,7 +1,5 @@
 """What the attributes of CF and GDAL say that a variable is: a time, a latitude, a band, or a CRS."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """What xarray's decoder cannot do, done block by block: missing intervals, scales by band, and foreign arrays."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass

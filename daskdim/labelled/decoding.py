@@ -3,8 +3,6 @@
 xarray's decoder does this wherever single fill values and one scale are all that is declared.
 """
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """The features that one variable gives, and what has to hold for another variable to give the same ones."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Hashable, Mapping, Sequence

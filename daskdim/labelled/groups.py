@@ -1,7 +1,5 @@
 """The groups of `by=`: what tells them apart in the fit, and how other data's samples are given theirs."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The features of a fit: what they are called, how new data is matched to them, and how values get labels."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Matching by coordinate: where data has the features of a fit, and whether they are the same ones."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from numbers import Real

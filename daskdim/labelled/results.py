@@ -1,17 +1,13 @@
 """Makes the variables of a result fit to be written as they are: as zarr of either format, or as NetCDF."""
 
-from __future__ import annotations
-
 import json
 import math
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from daskdim.labelled.matching import as_text
-
-Labelled = TypeVar("Labelled", bound=xr.Dataset | xr.DataArray)
 
 MOST_STORED_CHUNKS = 10_000  # beyond this many files, uneven chunks are not worth keeping
 # GDAL's name and CF's. With _FillValue, xarray would read the labels back as floats.
@@ -47,7 +43,7 @@ def as_coordinate(variable: xr.Variable) -> xr.Variable:
     return variable
 
 
-def storable(result: Labelled) -> Labelled:
+def storable[Labelled: xr.Dataset | xr.DataArray](result: Labelled) -> Labelled:
     """A new result with its lazy coordinates in its own chunks, such that zarr stores every one of them."""
     arrays = [array.variable for array in ([result] if isinstance(result, xr.DataArray) else result.values())]
     coords = list(result.coords.variables.values())

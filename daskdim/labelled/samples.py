@@ -1,7 +1,5 @@
 """The samples of labelled data: as a source of rows, and as the grid that results go back onto."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any

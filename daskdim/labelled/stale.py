@@ -1,7 +1,5 @@
 """Tells from a few values whether an attribute still holds, since xarray's arithmetic keeps them all."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Hashable
 from typing import Any, Literal

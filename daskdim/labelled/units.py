@@ -1,7 +1,5 @@
 """Whether two spellings mean one unit, and labels that count time as the dates or durations that they stand for."""
 
-from __future__ import annotations
-
 import re
 import warnings
 from collections import Counter

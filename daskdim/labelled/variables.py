@@ -1,7 +1,5 @@
 """Which variables and dimensions of labelled data are the features, and which the samples."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Hashable, Iterable, Mapping

@@ -1,7 +1,5 @@
 """Sample and feature weights, aligned by label."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 from numbers import Real

@@ -1,7 +1,5 @@
 """Windows over sample dimensions: the user's widths, and which dimensions form a grid."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any

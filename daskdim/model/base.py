@@ -1,7 +1,5 @@
 """What all fitted models share."""
 
-from __future__ import annotations
-
 import copy
 import html
 import warnings

@@ -1,7 +1,5 @@
 """The arguments that every fit shares, checked and turned into a source of rows."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

@@ -1,10 +1,7 @@
 """Adds a labelled batch to the moments of a fitted model."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 import xarray as xr
@@ -18,10 +15,8 @@ from daskdim.labelled.weights import sample_weights_of
 from daskdim.model.base import Model
 from daskdim.survey.updating import add_batch
 
-Fitted = TypeVar("Fitted", bound=Model)
 
-
-def updated(
+def updated[Fitted: Model](
     model: Fitted,
     moments: Moments,
     scaling: Scaling,

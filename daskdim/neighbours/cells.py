@@ -5,8 +5,6 @@ A reach of 1 misses nothing. In many dimensions a far smaller one finds most nei
 chosen from the recall measured on a sample.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property

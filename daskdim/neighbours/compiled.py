@@ -1,7 +1,5 @@
 """The short compiled loops of the cells search."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from daskdim.core.compiling import compiled, inlined

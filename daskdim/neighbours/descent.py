@@ -1,7 +1,5 @@
 """Neighbours from pynndescent's graph of all rows."""
 
-from __future__ import annotations
-
 import threading
 from dataclasses import dataclass
 

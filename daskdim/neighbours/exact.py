@@ -1,7 +1,5 @@
 """Exact neighbours by brute force, with NumPy alone, and what all searches have in common."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 

@@ -1,7 +1,5 @@
 """A fixed set of queries, the probes, that meets the rows of an archive block by block."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass

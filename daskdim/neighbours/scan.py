@@ -5,8 +5,6 @@ is then taken from the difference itself. Each stage finishes a batch of pairs b
 a mispredicted branch or a cache miss in one does not stall the others.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

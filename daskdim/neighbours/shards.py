@@ -3,8 +3,6 @@
 A row is known by its number among all shards' rows, one shard after another.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 

@@ -5,8 +5,6 @@ in registers. The LLVM types are generic, so it compiles for any processor. The 
 the same in NumPy: read them first. The tests hold the two alike.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
@@ -117,7 +115,7 @@ def near_pairs(_: Any, rows: Any, row_terms: Any, row: Any, panels: Any, query_t
             queries = widened(emit.lanes(panels, panel, word))
             products = [builder.mul(queries, widened(emit.repeated(rows, line, word))) for line in lines]
             pairs = [builder.add(*(emit.pick(each, range(odd, 2 * LANES, 2)) for odd in (0, 1))) for each in products]
-            return list(map(builder.add, sums, pairs))
+            return list(map(builder.add, sums, pairs, strict=True))
 
         sums = emit.fold(emit.size(rows, 1), add_products, [_INTS(None)] * HEIGHT)
         units, limits = (emit.lanes(query_terms, panel, _LONG(i)) for i in (0, 1))

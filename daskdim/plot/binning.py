@@ -1,7 +1,5 @@
 """Ranges and counts of lazy points, a chunk at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from uuid import uuid4

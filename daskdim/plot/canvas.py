@@ -1,7 +1,5 @@
 """What the pictures share: axes, colours, labels and checks."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Pictures of fitted clusters: their centres, and how their number was chosen."""
 
-from __future__ import annotations
-
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure

@@ -1,7 +1,5 @@
 """Pictures of how samples are distributed: in two components, and in their scores."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Draws a value for each feature, as bars, lines or maps: the loadings of components, or the centres of clusters."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 from typing import Any
 

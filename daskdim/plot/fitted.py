@@ -1,7 +1,5 @@
 """Pictures of a model itself: its eigenvalues and its loadings."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from matplotlib.axes import Axes

@@ -1,7 +1,5 @@
 """Pictures of results over two dimensions."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from typing import Any
 

@@ -4,8 +4,6 @@ Wide directions without structure make the first neighbours poor, so they are fo
 The constants are those that did well on both halves of the tables of docs/evidence-projections.md.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Fits a projection."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any

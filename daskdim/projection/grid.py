@@ -1,7 +1,5 @@
 """The sample dimensions as lines along which rows have an order, and the rows that lie along them."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -49,7 +47,7 @@ class Grid(NamedTuple):
 
 def lines_of(samples: Samples) -> list[Line]:
     """One for each sample dimension."""
-    return list(map(Line, samples.dims, samples.source.numbering.strides, samples.source.shape))
+    return list(map(Line, samples.dims, samples.source.numbering.strides, samples.source.shape, strict=True))
 
 
 def grid_of(samples: Samples) -> Grid:

@@ -1,7 +1,5 @@
 """How components and standardised features relate: both ways between them, their variances, and varimax."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

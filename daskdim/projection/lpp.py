@@ -1,7 +1,5 @@
 """Locality preserving projections (He and Niyogi, 2003): the axes along which nearest rows stay nearest."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from daskdim.blocks.execution import on_one_core

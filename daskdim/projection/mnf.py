@@ -1,7 +1,5 @@
 """Minimum noise fraction (Green, Berman, Switzer and Craig, 1988), with the noise taken from adjacent samples."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from operator import attrgetter

@@ -1,7 +1,5 @@
 """Principal components, or EOFs: the directions of most variance."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from daskdim.core.rows import Array

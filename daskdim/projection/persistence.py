@@ -3,8 +3,6 @@
 In a smooth series a row's nearest neighbours are the adjacent time steps. Their tiny steps would pass for structure.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

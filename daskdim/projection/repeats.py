@@ -5,8 +5,6 @@ Whole slices that repeat are found in flat memory, and leave a grid. Copies that
 stacked image, take a hash of each distinct row.
 """
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple

@@ -4,8 +4,6 @@ It depends on the size, the spectrum and the persistence of the data, and no for
 on surrogates that have all three.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

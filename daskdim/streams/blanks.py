@@ -4,8 +4,6 @@ An append first lengthens the arrays, and then writes their chunks, each at once
 *part* of a chunk is *blank*: it reads as fill values, and so does the rest of that chunk.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Hashable, Iterable

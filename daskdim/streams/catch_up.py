@@ -1,7 +1,5 @@
 """Brings an output up to date with a growing source: new steps a batch at a time, and old ones that were filled in."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Iterator

@@ -4,8 +4,6 @@ The steps are cut into blocks at fixed places. Each block is scored by the basel
 then learnt. So the results do not depend on how the steps arrive.
 """
 
-from __future__ import annotations
-
 import io
 import json
 import math
@@ -164,6 +162,6 @@ def with_earlier_answers(results: xr.Dataset, stored: xr.Dataset, dim: Hashable)
 
 
 def _with_flags(score: xr.DataArray, thresholds: Array, dim: Hashable, method: str) -> xr.Dataset:
-    threshold = xr.Variable(dim, thresholds)
+    threshold = xr.Variable((dim,), thresholds)
     flags = {"outlier": score.copy(data=(score.variable > threshold).data)} if method == "outliers" else {}
     return xr.Dataset({"score": score, **flags, "threshold": threshold})

@@ -1,7 +1,5 @@
 """Marks by which a follower knows its source again, wherever that has moved and however it is chunked."""
 
-from __future__ import annotations
-
 import hashlib
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The methods of a model that give a result for each sample."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Mapping
 from typing import Literal, get_args
 

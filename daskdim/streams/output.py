@@ -5,8 +5,6 @@ group, takes the new length together with all that the follower must remember: t
 arrays are lengthened and the consolidated metadata changes, which the next run repeats if this one is killed first.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Hashable, Mapping
 from pathlib import Path

@@ -1,7 +1,5 @@
 """A function that stays on every worker of a cluster. Importing this loads `distributed`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -5,8 +5,6 @@ thread-safe, and xarray locks only some of the calls into it. So a source that u
 may write NetCDF too: it runs only while the caller waits for a result.
 """
 
-from __future__ import annotations
-
 import sys
 import threading
 import time

@@ -1,7 +1,5 @@
 """What `follow` is asked to do, and the results that this gives for some steps of the source."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any

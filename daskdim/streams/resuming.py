@@ -1,7 +1,5 @@
 """Opens a follower's output, and refuses to go on with another model, source or setting than began it."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from typing import NoReturn
 
@@ -144,7 +142,7 @@ def _upgrade(source: Snapshot, output: Output, names: list[Hashable]) -> None:
     start = 0
     while start < output.length:
         stop = min(source.batch_end(start), output.length)
-        answered = xr.Variable(source.dim, np.zeros(stop - start, bool))
+        answered = xr.Variable((source.dim,), np.zeros(stop - start, bool))
         for variable in output.read(names, start, stop).variables.values():
             others = [dim for dim in variable.dims if dim != source.dim]
             if variable.dtype != bool:

@@ -1,7 +1,5 @@
 """One look at the follower's source: a zarr store that another process appends to."""
 
-from __future__ import annotations
-
 import bisect
 import hashlib
 import itertools

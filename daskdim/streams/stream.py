@@ -1,7 +1,5 @@
 """Applies a model to an iterable of chunks."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Generator, Hashable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress

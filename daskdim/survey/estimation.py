@@ -1,7 +1,5 @@
 """Fits an imputer to rows with gaps, by expectation maximisation (Dempster, Laird and Rubin, 1977)."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from daskdim.core.imputers import CovarianceImputer, FactorImputer, Imputer, factor_count

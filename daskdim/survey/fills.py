@@ -3,8 +3,6 @@
 A fill of -9999 among reflectances of some thousands, or of 0 among positive counts, is too near for any gap to show.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What to do about missing values."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, Literal
 

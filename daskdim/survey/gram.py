@@ -1,7 +1,5 @@
 """Wide data, read as strips that hold some features of every sample."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum

@@ -3,8 +3,6 @@
 Centring takes off a group's offset from the mean of all rows. So values keep their level, and with it their rounding.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any

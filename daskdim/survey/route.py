@@ -1,7 +1,5 @@
 """Chooses between the tall and the wide survey."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """What one reading of a block of rows tells: its gaps, its moments and a uniform sample."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce

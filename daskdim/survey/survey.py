@@ -1,7 +1,5 @@
 """What the first pass learns about an archive, in the same form whatever its shape."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal

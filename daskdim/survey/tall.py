@@ -1,7 +1,5 @@
 """The survey by blocks of rows: one pass, and another only where wild rows or gaps change which values count."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial

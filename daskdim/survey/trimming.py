@@ -4,8 +4,6 @@ Scoring and refitting take turns on the survey's sample, as in the concentration
 Van Driessen (1999). The constants were chosen on the sets in docs/evidence-distances.md.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial

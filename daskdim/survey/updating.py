@@ -1,7 +1,5 @@
 """Adds a batch of rows to fitted moments."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 

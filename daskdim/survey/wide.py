@@ -1,7 +1,5 @@
 """The survey by strips of features, for few samples with very many features. No p x p matrix is formed."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial

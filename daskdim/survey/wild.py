@@ -6,8 +6,6 @@ exponential variable (Renyi, 1953), and Hill's (1975) estimate of xi comes from 
 tail needs a wider gap, and a feature with nothing below, such as a rare binary one, has no wild values.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

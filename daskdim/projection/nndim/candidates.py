@@ -1,7 +1,5 @@
 """Thins a long archive of few features, in which the nearest rows would be too near to show a slope."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 

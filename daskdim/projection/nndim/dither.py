@@ -4,8 +4,6 @@ Where neighbours are closer than a feature's step, as in a large 8-bit image, th
 That looks like a razor-thin cluster, and pure noise would lead the projection.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """nnDIM from start to finish: the survey, the information matrix and its axes."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -7,8 +7,6 @@ That holds for any origin of x. With one origin for all groups, a row costs one 
 many groups it is in.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial

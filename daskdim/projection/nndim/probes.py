@@ -1,7 +1,5 @@
 """The information sums from a uniform sample of query rows, whose neighbours come from every block."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial

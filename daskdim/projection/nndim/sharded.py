@@ -4,8 +4,6 @@ The rows are shuffled into shards of cells, which stay on the workers, in memory
 queries then meets every shard twice: for its neighbours, and for their share in its sums.
 """
 
-from __future__ import annotations
-
 import math
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -162,4 +160,4 @@ def _add_up(first_row: int, shard: Shard, *batches: Edges) -> list[EdgeSum]:
 
 
 def _total(sums: list[EdgeSum], *batches: Edges) -> InformationSum:
-    return InformationSum.merge(list(map(Edges.total, batches, sums)))
+    return InformationSum.merge(list(map(Edges.total, batches, sums, strict=True)))
