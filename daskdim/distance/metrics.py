@@ -26,7 +26,7 @@ DETECTORS: dict[str, type[Detector]] = {
 # What editors and the command line offer.
 MetricName = Literal["simplicial", "minimal_variance", "mahalanobis", "euclidean", "knn", "slof"]
 
-FLOAT32_ELEMENTS = 1 << 23  # on fewer values float32 saves no time that anyone notices, and float64 repeats exactly
+FLOAT32_ELEMENTS = 1 << 18  # on fewer values float32 saves under a millisecond, and float64 repeats exactly
 
 
 def detector_for(options: DistanceOptions) -> type[Detector]:
