@@ -276,6 +276,13 @@ def test_a_customary_fill_in_most_rows_is_refused():
         pca(table(values))
 
 
+def test_wild_values_in_every_row_are_refused_unless_the_features_are_binary(rng):
+    indicators = scale(np.eye(80)[:, 1:]) + 1e-7 * rng.normal(size=(80, 79))  # as whitening leaves 80 rows
+    assert pca(table(indicators)).report["rows_wild"] == 0
+    with pytest.raises(ValueError, match="About 100% of the samples hold a wild value"):
+        pca(table(np.where(np.eye(40).repeat(2, axis=0), 1e20, rng.normal(size=(80, 40)))))
+
+
 def test_a_mask_of_0_and_65535_is_a_feature(rng):
     values = np.column_stack([sensors(1000), 65535 * (rng.random(1000) < 0.1)])
     assert pca(table(values)).report["rows_wild"] == 0

@@ -23,6 +23,7 @@ FEW_SHARE, FEW_ROWS = 0.02, 10  # but never above a tenth of the rows
 FALSE_ALARMS = 1e-3  # the chance that a tail of any index shows such a gap in any feature
 TAIL_ROWS = 100  # for Hill's estimate, which then errs by a tenth
 WHOLE_ELEMENTS = 1 << 22  # a scene of 20,000 pixels in 200 bands, which takes milliseconds to copy
+ROUNDING = 1e-4  # of a value: what a decomposition in float32 may leave
 EFFECT = 0.1  # rows set a scale if they add this share to a variance
 UNSEEN_EFFECT = 0.25  # the same for rows that the sample missed, and so above the error of its variance
 
@@ -164,12 +165,26 @@ def find_fence(
         # Rows that the sample missed show only in the variance, which says how far out one of them could lie.
         is_unseen = (added > UNSEEN_EFFECT * tails.variance) & (np.sqrt(np.abs(added) * n_rows) > tails.limit)
     wild = is_seen | (is_unseen & (len(sample) < n_rows))
-    fence = Fence(np.flatnonzero(wild), tails.centre[wild], tails.limit[wild])
+    tame = _tame_rows(sample, wild, tails)
+    if 2 * len(tame) < len(sample):  # no few rows, so perhaps each has one of many rare binary features
+        wild &= ~_is_centred_binary(tails, variance, n_rows)
+        tame = _tame_rows(sample, wild, tails)
     with np.errstate(over="ignore", invalid="ignore"):
-        scale = _scale_against_whole_rows(sample[fence(sample)] if wild.any() else sample, tails)
+        scale = _scale_against_whole_rows(tame, tails) if len(tame) else None
     if scale is not None:
         return Fence(features, tails.centre, np.where(wild, tails.limit, np.inf), scale), tails
-    return Fence(features[wild], fence.centre, fence.limits) if wild.any() else None, tails
+    return Fence(features[wild], tails.centre[wild], tails.limit[wild]) if wild.any() else None, tails
+
+
+def _tame_rows(sample: Array, wild: Array, tails: Tails) -> Array:
+    """Those within the limits of the features marked `wild`."""
+    return sample[Fence(np.flatnonzero(wild), tails.centre[wild], tails.limit[wild])(sample)] if wild.any() else sample
+
+
+def _is_centred_binary(tails: Tails, variance: Array, n_rows: int) -> Array:
+    """Whether a feature's common value differs only by rounding, and its others are up to n such levels away."""
+    level = np.abs(tails.centre)
+    return (tails.edge < ROUNDING * level) & (np.sqrt(variance / (GAP * n_rows)) < level)
 
 
 def too_many_wild(what: str) -> ValueError:
