@@ -58,7 +58,7 @@ def main(folder: str, side: str = "10000") -> None:
         with rasterio.Env(GDAL_CACHEMAX=1 << 26):  # a child's peak memory starts from its parent's
             make_scene(scene, int(side))
     print("| Options | Readings | Peak GB | CPU seconds | Peer's | Ratio | Seconds | Peer's | Ratio |")
-    for options in ("--method pca", "--queries 16384", "--queries auto"):
+    for options in ("--method pca", "--method nndim"):
         job = ("project", scene, output, "-d", "y,x", "-n", COMPONENTS, *options.split())
         seconds, cpu, peak, read = measured(output, "-m", "daskdim", *job)
         readings = round(read / scene.stat().st_size)

@@ -1,6 +1,6 @@
 """Which job is compared with which, on what data, and how many times faster it should be."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from benchmarks.speed.stores import Scene, Store
 
@@ -56,6 +56,10 @@ CASES["features"] = [
     Case("fit_projection, LPP", SCENE, "fit_projection", 1 / 1.5),
     Case("fit_projection, MNF", SCENE, "spectral.mnf", 2),
     Case("score", Scene(1200, 96, gaps=0.2), "score", 1 / 3, SCENE),
+    *(
+        Case("project", replace(store, gaps=0.2), "project", 1 / 3, store)
+        for store in (MILLION, Store(250_000, 200), Store(400, 100_000, by_feature=True))
+    ),
     Case("score", Scene(1200, 96, wild=1e-4), "score", None, SCENE),
     Case("score, trim", SCENE, "score"),
     Case("score, by", SCENE, "score"),

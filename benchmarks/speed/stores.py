@@ -17,7 +17,8 @@ BATCH_ELEMENTS = 1 << 24
 class Store:
     """float32 `x` (sample, feature): 12 tight clusters in up to 6 directions and noise in the rest, rotated.
 
-    The j-th direction of noise has standard deviation 3 * j ** exponent. `masked` is the share of NaN rows.
+    The j-th direction of noise has standard deviation 3 * j ** exponent. `masked` is the share of NaN rows,
+    and `gaps` that of single NaN values.
     """
 
     rows: int
@@ -26,6 +27,7 @@ class Store:
     spectrum: Spectrum = "decaying"
     masked: float = 0.0
     by_feature: bool = False
+    gaps: float = 0.0
 
     variable: ClassVar[str] = "x"
     dims: ClassVar[str] = "sample"
@@ -35,6 +37,7 @@ class Store:
         notes += [f"{self.chunk_mb:g} MB chunks"] * (self.chunk_mb != 64)
         notes += [f"{self.spectrum} spectrum"] * (self.spectrum != "decaying")
         notes += [f"{self.masked:.0%} masked"] * bool(self.masked)
+        notes += [f"{self.gaps:.0%} of values missing"] * bool(self.gaps)
         return ", ".join(notes + ["chunked along features"] * self.by_feature)
 
     def make(self, folder: Path) -> Path:
@@ -64,6 +67,8 @@ class Store:
             noise = own.standard_normal((len(values), self.features), np.float32)
             values = values[:, :32] @ shared.standard_normal((32, self.features), np.float32) + noise
         values[own.random(len(values)) < self.masked] = np.nan
+        if self.gaps:
+            values[own.random(values.shape, np.float32) < self.gaps] = np.nan
         return values
 
 
