@@ -60,6 +60,7 @@ CASES["features"] = [
         Case("project", replace(store, gaps=0.2), "project", 1 / 3, store)
         for store in (MILLION, Store(250_000, 200), Store(400, 100_000, by_feature=True))
     ),
+    Case("score", Store(250_000, 200, gaps=0.2), "score", 1 / 3, Store(250_000, 200)),
     Case("score", Scene(1200, 96, wild=1e-4), "score", None, SCENE),
     Case("score, trim", SCENE, "score"),
     Case("score, by", SCENE, "score"),
