@@ -59,16 +59,18 @@ def find_margin(sample: Array, features: Array, *, is_image: bool) -> MarginFenc
     """
     sample = sample if len(features) == sample.shape[1] else sample[:, features]
     flat = _flat_rows(sample)
-    if len(flat) < FEWEST_COPIES or len(sample) - len(flat) < FEWEST_OTHERS:
+    values, copies = np.unique(sample[flat, 0], return_counts=True)
+    looks_like_fill = (np.abs(values) >= LARGE) | (is_image & (values == 0))
+    suspects = np.flatnonzero(looks_like_fill & (copies >= FEWEST_COPIES))
+    if len(suspects) == 0 or len(sample) - len(flat) < FEWEST_OTHERS:
         return None
     others = np.delete(sample, flat, axis=0).T
-    fills, copies = np.unique(sample[flat, 0], return_counts=True)
-    for index in np.argsort(-copies, kind="stable")[: np.count_nonzero(copies >= FEWEST_COPIES)]:
-        fill = float(fills[index])
+    medians = np.ma.median(np.ma.masked_invalid(others), axis=1).data
+    for index in suspects[np.argsort(-copies[suspects], kind="stable")]:
+        fill = float(values[index])
         distances = _distances_and_ranges(others, fill)[0]
-        is_apart = distances > CLEARANCE * np.abs(np.ma.median(np.ma.masked_invalid(others), axis=1).data - fill)
-        looks_like_fill = abs(fill) >= LARGE or (is_image and fill == 0)
-        if looks_like_fill and is_apart.sum() >= max(FEWEST_FEATURES, len(features) / 2):
+        is_apart = distances > CLEARANCE * np.abs(medians - fill)
+        if is_apart.sum() >= max(FEWEST_FEATURES, len(features) / 2):
             return MarginFence(features[is_apart], fill, distances[is_apart] / 2)
     return None
 
